@@ -4,7 +4,7 @@ metadata:
   {{- include "holdfast.metadata" (list . "-doctor" (dict "app.kubernetes.io/component" "test")) | nindent 2 }}
   annotations:
     helm.sh/hook: test
-    helm.sh/hook-delete-policy: before-hook-creation
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   restartPolicy: Never
   automountServiceAccountToken: false
