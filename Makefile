@@ -1,0 +1,23 @@
+IMAGE ?= holdfast:$(shell sed -n 's/^appVersion: //p' charts/holdfast/Chart.yaml)
+BUILDER ?= docker
+
+.PHONY: help demo test lint generate image
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: ## Watch a failover on a throwaway cluster
+	@tests/tools/demo
+
+test: ## Run every test that this machine can
+	@tests/tools/test
+
+lint: ## Check format and lints
+	@tests/tools/lint
+
+generate: ## Rewrite the CRD, the OpenAPI file and the plain manifest
+	cargo build
+	tests/tools/generate
+
+image: ## Build the image IMAGE with BUILDER (docker, podman or buildah)
+	$(BUILDER) build --tag $(IMAGE) .
