@@ -1,0 +1,47 @@
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::{Error, Result};
+
+/// One acquisition of a lock. Only its own retries and re-entries use it again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Owner(Arc<str>);
+
+impl Owner {
+    /// A new acquisition.
+    pub fn random() -> Self {
+        Self((&*uuid::Uuid::new_v4().simple().encode_lower(&mut uuid::Uuid::encode_buffer())).into())
+    }
+
+    /// Ties an id to the UID of a pod, so that no other pod can name it.
+    pub fn joined(id: &str, uid: &str) -> Self {
+        Self(format!("{id}@{uid}").into())
+    }
+
+    /// An owner as Redis recorded it.
+    pub(crate) fn recorded(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    /// The two parts given to [`Owner::joined`].
+    pub fn parts(&self) -> Option<(&str, &str)> {
+        self.0.split_once('@')
+    }
+
+    /// The owner as it is sent and stored.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Owner {
+    type Err = Error;
+    fn from_str(text: &str) -> Result<Self> {
+        let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if plain && (8..=64).contains(&text.len()) {
+            Ok(Self(text.into()))
+        } else {
+            Err(Error::Invalid("an owner is 8 to 64 letters, digits, '-' or '_'; use a new UUID".into()))
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Wakes waiters and observers when a lock changes. A lost message only delays them until their next poll.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{PushInfo, PushKind};
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::Key;
+use super::link::Node;
+use super::scripts::{REDISSON_CHANNEL, WAKE_CHANNEL};
+use crate::grant::Moment;
+
+/// A busy lock's next waiter finds the subscription still there.
+const LINGER: Duration = Duration::from_millis(200);
+/// The place of a listener that wants every message.
+const OBSERVER: &str = "";
+
+#[derive(Default)]
+pub(super) struct Bells {
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By the lock's tagged key.
+    topics: HashMap<Arc<str>, Topic>,
+    /// By the ID of the command link beside which each runs.
+    subscribers: HashMap<u64, UnboundedSender<Order>>,
+}
+
+#[derive(Default)]
+struct Topic {
+    listeners: HashMap<Box<str>, Vec<Arc<Notify>>>,
+    /// Redisson's message names nobody, so it goes to the place last known to be first.
+    first: Option<Box<str>>,
+    subscriber: Option<u64>,
+}
+
+enum Order {
+    Subscribe(Arc<str>),
+    DropIfIdle(Arc<str>),
+}
+
+impl Topic {
+    fn ring(&self, place: &str) {
+        self.listeners.get(place).into_iter().flatten().for_each(|bell| bell.notify_one());
+    }
+
+    fn ring_all(&self) {
+        self.listeners.values().flatten().for_each(|bell| bell.notify_one());
+    }
+}
+
+/// Rings a bell when it is a waiter's turn or, for an observer, on any change. Stops when dropped.
+pub struct Listener {
+    bells: Arc<Bells>,
+    topic: Arc<str>,
+    place: Box<str>,
+    bell: Arc<Notify>,
+}
+
+impl Listener {
+    pub(super) fn new(bells: &Arc<Bells>, key: &Key, place: Option<&str>, bell: Arc<Notify>) -> Self {
+        let (topic, place): (Arc<str>, Box<str>) = (key.tagged().into(), place.unwrap_or(OBSERVER).into());
+        let mut state = bells.state.lock();
+        state.topics.entry(topic.clone()).or_default().listeners.entry(place.clone()).or_default().push(bell.clone());
+        Self { bells: bells.clone(), topic, place, bell }
+    }
+
+    /// Subscribes on `node` unless that is done. The bell rings once it is, since a message may have been missed.
+    pub(super) fn tune(&self, node: &Arc<Node>, sharded: bool, first: bool) {
+        let Some(link) = node.link_id() else { return };
+        let State { topics, subscribers } = &mut *self.bells.state.lock();
+        let Some(topic) = topics.get_mut(&self.topic) else { return };
+        if first {
+            topic.first = Some(self.place.clone());
+        }
+        let previous = topic.subscriber.replace(link);
+        if previous == Some(link) {
+            return;
+        }
+        if let Some(orders) = previous.and_then(|previous| subscribers.get(&previous)) {
+            _ = orders.send(Order::DropIfIdle(self.topic.clone()));
+        }
+        let orders = subscribers.entry(link).or_insert_with(|| {
+            let (orders, inbox) = mpsc::unbounded_channel();
+            tokio::spawn(
+                Subscriber { bells: Arc::downgrade(&self.bells), node: node.clone(), link, sharded }.run(inbox),
+            );
+            orders
+        });
+        _ = orders.send(Order::Subscribe(self.topic.clone()));
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let State { topics, subscribers } = &mut *self.bells.state.lock();
+        let Some(topic) = topics.get_mut(&self.topic) else { return };
+        if let Some(bells) = topic.listeners.get_mut(&self.place) {
+            bells.retain(|bell| !Arc::ptr_eq(bell, &self.bell));
+            if bells.is_empty() {
+                topic.listeners.remove(&self.place);
+            }
+        }
+        if topic.listeners.is_empty() {
+            match topic.subscriber.and_then(|link| subscribers.get(&link)) {
+                Some(orders) => _ = orders.send(Order::DropIfIdle(self.topic.clone())),
+                None => _ = topics.remove(&self.topic),
+            }
+        }
+    }
+}
+
+/// One connection for subscriptions. It is not the one for commands, where an unasked-for `sunsubscribe` from a
+/// Cluster would be taken for the reply to another lock's call.
+struct Subscriber {
+    bells: Weak<Bells>,
+    node: Arc<Node>,
+    link: u64,
+    sharded: bool,
+}
+
+impl Subscriber {
+    async fn run(self, orders: UnboundedReceiver<Order>) {
+        let (sender, pushes) = mpsc::unbounded_channel();
+        let started = Moment::now();
+        if let Ok(connection) = self.node.dialer.dial(&self.node.address, Some(sender)).await {
+            self.serve(&connection, orders, pushes).await;
+        }
+        // Those who are rung subscribe again, which must not become a tight loop.
+        (started + Duration::from_secs(1)).reached().await;
+        let Some(bells) = self.bells.upgrade() else { return };
+        let mut state = bells.state.lock();
+        state.subscribers.remove(&self.link);
+        state.topics.retain(|_, topic| {
+            if topic.subscriber.take_if(|link| *link == self.link).is_some() {
+                topic.ring_all();
+            }
+            topic.subscriber.is_some() || !topic.listeners.is_empty()
+        });
+    }
+
+    async fn serve(
+        &self,
+        connection: &MultiplexedConnection,
+        mut orders: UnboundedReceiver<Order>,
+        mut pushes: UnboundedReceiver<PushInfo>,
+    ) {
+        let mut idle = VecDeque::<(Moment, Arc<str>)>::new();
+        let mut sent = FuturesUnordered::new();
+        let mut check = tokio::time::interval(Duration::from_secs(5));
+        loop {
+            let next_idle = idle.front().map_or(Moment::NEVER, |(due, _)| *due);
+            tokio::select! {
+                push = pushes.recv() => match push {
+                    None | Some(PushInfo { kind: PushKind::Disconnection, .. }) => return,
+                    Some(push) => self.hear(&push),
+                },
+                order = orders.recv() => match order {
+                    None => return,
+                    Some(Order::Subscribe(topic)) => sent.push(self.send(connection, "SUBSCRIBE", topic)),
+                    Some(Order::DropIfIdle(topic)) => idle.push_back((Moment::now() + LINGER, topic)),
+                },
+                () = next_idle.reached(), if !idle.is_empty() => {
+                    if let Some((_, topic)) = idle.pop_front().filter(|(_, topic)| self.forget_if_idle(topic)) {
+                        sent.push(self.send(connection, "UNSUBSCRIBE", topic));
+                    }
+                }
+                Some(alive) = sent.next() => if !alive { return },
+                _ = check.tick() => if self.node.link_id() != Some(self.link) || Arc::strong_count(&self.node) == 1 { return },
+            }
+        }
+    }
+
+    /// Says whether the connection still works. An ACL's refusal leaves the waiters to poll.
+    async fn send(&self, connection: &MultiplexedConnection, verb: &str, topic: Arc<str>) -> bool {
+        let verb = if self.sharded { format!("S{verb}") } else { verb.into() };
+        let commands = [REDISSON_CHANNEL, WAKE_CHANNEL].map(|prefix| {
+            let (mut connection, mut command) = (connection.clone(), redis::cmd(&verb));
+            command.arg([prefix, &topic].concat());
+            async move { command.exec_async(&mut connection).await }
+        });
+        futures::future::join_all(commands)
+            .await
+            .iter()
+            .all(|sent| sent.as_ref().err().is_none_or(|error| error.code().is_some()))
+    }
+
+    fn forget_if_idle(&self, name: &str) -> bool {
+        let Some(bells) = self.bells.upgrade() else { return false };
+        let topics = &mut bells.state.lock().topics;
+        match topics.get(name) {
+            Some(topic) if topic.subscriber == Some(self.link) => {
+                topic.listeners.is_empty() && topics.remove(name).is_some()
+            }
+            _ => true,
+        }
+    }
+
+    fn hear(&self, push: &PushInfo) {
+        let text = |index: usize| match push.data.get(index) {
+            Some(redis::Value::BulkString(bytes)) => std::str::from_utf8(bytes).unwrap_or_default(),
+            _ => "",
+        };
+        let (name, from_holdfast) = match text(0).strip_prefix(WAKE_CHANNEL) {
+            Some(name) => (name, true),
+            None => (text(0).strip_prefix(REDISSON_CHANNEL).unwrap_or_default(), false),
+        };
+        let Some(bells) = self.bells.upgrade() else { return };
+        let mut state = bells.state.lock();
+        let Some(topic) = state.topics.get_mut(name) else { return };
+        match push.kind {
+            PushKind::Message | PushKind::SMessage => {
+                topic.ring(OBSERVER);
+                topic.ring(if from_holdfast { text(1) } else { topic.first.as_deref().unwrap_or_default() });
+            }
+            PushKind::Subscribe | PushKind::SSubscribe if from_holdfast => topic.ring_all(),
+            // The slot has moved, or an unsubscription has crossed a new listener.
+            PushKind::Unsubscribe | PushKind::SUnsubscribe if topic.subscriber == Some(self.link) => {
+                topic.subscriber = None;
+                topic.ring_all();
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Connections to single servers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue, IntoConnectionInfo,
+    ProtocolVersion, PushInfo, RedisConnectionInfo, RedisError, RedisResult, ServerErrorKind, TlsCertificates,
+};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::address::Address;
+use super::config::unreadable;
+use super::{Password, RedisConfig};
+use crate::grant::{Error, Moment, Result};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What it takes to open a connection.
+pub(super) struct Dialer {
+    config: RedisConfig,
+    user: Option<String>,
+    password: Option<Password>,
+    db: u32,
+}
+
+impl Dialer {
+    pub fn for_data(config: &RedisConfig) -> Self {
+        let user = config.user.clone().or_else(|| config.url.user.clone());
+        let password = config.password.clone().or_else(|| config.url.password.clone().map(Password::Text));
+        Self { config: config.clone(), user, password, db: config.url.db }
+    }
+
+    /// A Sentinel without a password takes any password for a named default user.
+    pub fn for_sentinels(config: &RedisConfig) -> Self {
+        let password = config.sentinel_password.clone().or(Self::for_data(config).password);
+        let user = Some(config.sentinel_user.clone().unwrap_or_else(|| "default".into()));
+        Self { config: config.clone(), user, password, db: 0 }
+    }
+
+    /// With `pushes`, the connection is one for subscriptions.
+    pub async fn dial(
+        &self,
+        address: &Address,
+        pushes: Option<UnboundedSender<PushInfo>>,
+    ) -> Result<MultiplexedConnection> {
+        let mut session = RedisConnectionInfo::default().set_db(self.db.into()).set_skip_set_lib_name();
+        if let Some(password) = self.password.as_ref().map(Password::read).transpose()?.filter(|text| !text.is_empty())
+        {
+            session = session.set_password(password);
+        }
+        if let Some(user) = &self.user {
+            session = session.set_username(user.trim());
+        }
+        let mut options = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT))
+            .set_pipeline_buffer_size(1024);
+        if let Some(pushes) = pushes {
+            session = session.set_protocol(ProtocolVersion::RESP3);
+            options = options.set_push_sender(pushes);
+        }
+        let certificates = self.certificates()?;
+        let connect = async {
+            let Address { host, port } = address.clone();
+            let target = match certificates {
+                Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+                None => ConnectionAddr::Tcp(host, port),
+            };
+            let tcp = TcpSettings::default().set_nodelay(true);
+            let info = target.into_connection_info()?.set_redis_settings(session).set_tcp_settings(tcp);
+            let client = match certificates {
+                Some(certificates) => Client::build_with_tls(info, certificates)?,
+                None => Client::open(info)?,
+            };
+            client.get_multiplexed_async_connection_with_config(&options).await
+        };
+        connect.await.map_err(|error| explain(address, &error))
+    }
+
+    fn certificates(&self) -> Result<Option<TlsCertificates>> {
+        if !self.config.url.tls {
+            return Ok(None);
+        }
+        crate::use_ring();
+        let read = |path: &std::path::PathBuf| std::fs::read(path).map_err(|error| unreadable(path, &error));
+        let client_tls = match &self.config.client_certificate {
+            Some((certificate, key)) => {
+                Some(ClientTlsConfig { client_cert: read(certificate)?, client_key: read(key)? })
+            }
+            None => None,
+        };
+        Ok(Some(TlsCertificates { client_tls, root_cert: self.config.ca.as_ref().map(read).transpose()? }))
+    }
+}
+
+fn is_about_credentials(error: &RedisError) -> bool {
+    error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+}
+
+/// One line on what went wrong, and whether trying again can help.
+pub(super) fn explain(address: &Address, error: &RedisError) -> Error {
+    let said = error.detail().map_or_else(|| error.to_string(), str::to_owned);
+    match error.code() {
+        _ if is_about_credentials(error) => {
+            Error::Refused(format!("Redis at {address} refused the user or password; check the credentials"))
+        }
+        Some("MOVED" | "CROSSSLOT") => {
+            Error::Refused(format!("Redis at {address} is part of a Cluster; begin its URL with redis+cluster://"))
+        }
+        // Redis repeats the arguments of a command that it does not know.
+        Some("ERR") if said.starts_with("unknown command") => Error::Refused(format!(
+            "the server at {address} does not know a command; check that its URL has the right scheme and port"
+        )),
+        Some("ERR" | "NOPERM" | "WRONGTYPE" | "DENIED") if !said.starts_with("max number of clients") => {
+            Error::Refused(format!("Redis at {address} refused a command: {said}"))
+        }
+        Some(code) => Error::Unavailable(format!("Redis at {address} cannot serve now: {code} {said}")),
+        None if error.is_timeout() => {
+            Error::Unavailable(format!("Redis at {address} did not answer within {TIMEOUT:?}"))
+        }
+        None => Error::Unavailable(format!("cannot reach Redis at {address}: {error}")),
+    }
+}
+
+/// One server, connected on demand.
+pub(super) struct Node {
+    pub address: Address,
+    pub dialer: Arc<Dialer>,
+    link: Mutex<Option<Arc<Link>>>,
+    last_failure: tokio::sync::Mutex<Option<(Moment, Error)>>,
+}
+
+pub(super) struct Link {
+    pub connection: MultiplexedConnection,
+    /// Unique in this process.
+    pub id: u64,
+    replies: AtomicU64,
+}
+
+impl Node {
+    pub fn new(address: Address, dialer: Arc<Dialer>) -> Arc<Self> {
+        Arc::new(Self { address, dialer, link: Mutex::default(), last_failure: tokio::sync::Mutex::default() })
+    }
+
+    pub fn link_id(&self) -> Option<u64> {
+        self.link.lock().as_ref().map(|link| link.id)
+    }
+
+    /// Callers that arrive together share one attempt to connect, and its failure.
+    pub async fn link(&self) -> Result<Arc<Link>> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let current = || self.link.lock().clone();
+        if let Some(link) = current() {
+            return Ok(link);
+        }
+        let asked = Moment::now();
+        let mut last_failure = self.last_failure.lock().await;
+        if let Some(link) = current() {
+            return Ok(link);
+        }
+        if let Some((_, error)) =
+            last_failure.as_ref().filter(|(when, _)| asked.since(*when) < Duration::from_millis(20))
+        {
+            return Err(error.clone());
+        }
+        let connection = Box::pin(self.dialer.dial(&self.address, None))
+            .await
+            .inspect_err(|error| *last_failure = Some((Moment::now(), error.clone())))?;
+        let link = Arc::new(Link { connection, id: IDS.fetch_add(1, Ordering::Relaxed), replies: AtomicU64::new(0) });
+        *self.link.lock() = Some(link.clone());
+        Ok(link)
+    }
+
+    /// Sends a command, and forgets the link if the failure is the link's.
+    pub async fn send<T: FromRedisValue>(&self, link: &Link, command: &Cmd) -> RedisResult<T> {
+        let replies_before = link.replies.load(Ordering::Relaxed);
+        let reply = command.query_async(&mut link.connection.clone()).await;
+        let broken = match &reply {
+            Ok(_) => false,
+            // A link that answers others is only busy.
+            Err(error) if error.is_timeout() => link.replies.load(Ordering::Relaxed) == replies_before,
+            Err(error) => {
+                let demoted = error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly);
+                error.code().is_none() || demoted || is_about_credentials(error)
+            }
+        };
+        if broken {
+            self.link.lock().take_if(|current| current.id == link.id);
+        } else if reply.is_ok() {
+            link.replies.fetch_add(1, Ordering::Relaxed);
+        }
+        reply
+    }
+
+    /// For commands that are not about a lock.
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let mut reply = self.send(&*self.link().await?, command).await;
+        if reply.as_ref().is_err_and(|error| error.is_connection_dropped() && !error.is_timeout()) {
+            reply = self.send(&*self.link().await?, command).await;
+        }
+        reply.map_err(|error| explain(&self.address, &error))
+    }
+}
+
+/// The servers in use, by address.
+pub(super) struct Nodes {
+    dialer: Arc<Dialer>,
+    known: Mutex<HashMap<Address, Arc<Node>>>,
+}
+
+impl Nodes {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer: Arc::new(dialer), known: Mutex::default() }
+    }
+
+    pub fn get(&self, address: &Address) -> Arc<Node> {
+        self.known
+            .lock()
+            .entry(address.clone())
+            .or_insert_with(|| Node::new(address.clone(), self.dialer.clone()))
+            .clone()
+    }
+
+    pub fn retain(&self, keep: impl Fn(&Address) -> bool) {
+        self.known.lock().retain(|address, _| keep(address));
+    }
+}

@@ -1,0 +1,126 @@
+//! Gets a script call to the server that owns its key, whatever the layout.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{ErrorKind, RedisResult, ServerErrorKind};
+
+use super::address::{Address, Layout};
+use super::cluster::Cluster;
+use super::link::{Dialer, Link, Node, TIMEOUT, explain};
+use super::sentinel::Sentinels;
+use super::{Call, Context, Key, RedisConfig, Reply, Request};
+use crate::grant::{Error, Moment, Result};
+
+pub(super) enum Router {
+    Standalone(Arc<Node>),
+    Sentinel(Box<Sentinels>),
+    Cluster(Box<Cluster>),
+}
+
+pub(super) struct Routed {
+    pub reply: Reply,
+    /// An earlier copy of the call may have run.
+    pub resent: bool,
+}
+
+impl Router {
+    pub fn new(config: &RedisConfig) -> Self {
+        match &config.url.layout {
+            Layout::Standalone => {
+                Self::Standalone(Node::new(config.url.hosts[0].clone(), Arc::new(Dialer::for_data(config))))
+            }
+            Layout::Sentinel { primary_name } => Self::Sentinel(Box::new(Sentinels::new(config, primary_name))),
+            Layout::Cluster => Self::Cluster(Box::new(Cluster::new(config))),
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self, Self::Cluster(_))
+    }
+
+    pub async fn locate(&self, key: &Key) -> Result<Arc<Node>> {
+        match self {
+            Self::Standalone(node) => Ok(node.clone()),
+            Self::Sentinel(sentinels) => sentinels.primary().await,
+            Self::Cluster(cluster) => cluster.primary(key.slot()).await,
+        }
+    }
+
+    fn doubt(&self) {
+        match self {
+            Self::Standalone(_) => {}
+            Self::Sentinel(sentinels) => sentinels.doubt(),
+            Self::Cluster(cluster) => cluster.doubt(),
+        }
+    }
+
+    /// Follows redirections for a while, and sends the call once more if its connection or its primary went away.
+    pub async fn call(&self, key: &Key, request: &Request, trusted_until: u64) -> Result<Routed> {
+        let give_up = Moment::now() + TIMEOUT;
+        let mut resent = false;
+        loop {
+            let node = self.locate(key).await?;
+            let link = node.link().await.inspect_err(|_| self.doubt())?;
+            let cluster = if let Self::Cluster(cluster) = self { Some(&**cluster) } else { None };
+            let call = Call::new(key, request, Context { cluster: cluster.map(Cluster::node_timeout), trusted_until });
+            let mut reply = run(&node, &link, &call).await;
+            if let (Some(cluster), Err(error)) = (cluster, &reply)
+                && let (Some("ASK"), Some((host, port))) = (error.code(), error.redirect_node())
+            {
+                let host = if host.is_empty() { &node.address.host } else { host };
+                reply =
+                    Box::pin(run_importing(&cluster.nodes.get(&Address { host: host.into(), port }), &call)).await?;
+            }
+            let error = match reply {
+                Ok(reply) if self.counts(&node).await? => return Ok(Routed { reply, resent }),
+                Ok(_) => Error::Unavailable(format!("Redis at {} is no longer the primary", node.address)),
+                Err(error) if cluster.is_some() && matches!(error.code(), Some("MOVED" | "TRYAGAIN")) => {
+                    if Moment::now() >= give_up {
+                        return Err(Error::Unavailable(format!("the Cluster is moving slot {}", key.slot())));
+                    }
+                    self.doubt();
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                    continue;
+                }
+                Err(error) if node.link_id() == Some(link.id) || error.is_timeout() => {
+                    self.doubt();
+                    return Err(explain(&node.address, &error));
+                }
+                Err(error) => explain(&node.address, &error),
+            };
+            self.doubt();
+            if std::mem::replace(&mut resent, true) {
+                return Err(error);
+            }
+        }
+    }
+
+    async fn counts(&self, node: &Node) -> Result<bool> {
+        match self {
+            Self::Sentinel(sentinels) => Box::pin(sentinels.confirm(node)).await,
+            _ => Ok(true),
+        }
+    }
+}
+
+async fn run(node: &Node, link: &Link, call: &Call) -> RedisResult<Reply> {
+    match node.send(link, &call.command(false)).await {
+        Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+            node.send(link, &call.command(true)).await
+        }
+        reply => reply,
+    }
+}
+
+/// Runs a call on the node that its slot is moving to.
+async fn run_importing(node: &Node, call: &Call) -> Result<RedisResult<Reply>> {
+    let mut pipeline = redis::pipe();
+    pipeline.cmd("ASKING").add_command(call.command(true));
+    let replies =
+        redis::aio::ConnectionLike::req_packed_commands(&mut node.link().await?.connection.clone(), &pipeline, 1, 1)
+            .await;
+    Ok(replies.and_then(|mut replies| {
+        Ok(redis::from_redis_value(replies.pop().unwrap_or(redis::Value::Nil).extract_error()?)?)
+    }))
+}

@@ -1,0 +1,63 @@
+local owner, details, place, once, publish, channel = unpack(ARGV, 1, 6)
+local lease, max_hold, wait, trusted_until = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10])
+local patience, priority, announce = tonumber(ARGV[11]), tonumber(ARGV[12]), ARGV[13] == '1'
+
+local now = micros()
+local since, last, opens = marker(now, wait, trusted_until)
+
+if once ~= '' and redis.call('ZSCORE', DONE, once) then
+  if dequeue(place) then wake_first(publish, channel) end
+  return {'done', 0, 0, '', 0, since}
+end
+
+local field, token, holding = holder()
+local first = first_waiter()
+
+if now >= opens then
+  if holding == owner and token < opens then
+    -- It is older than a loss of data, so a greater token may have been issued and forgotten.
+    redis.call('DEL', LOCK)
+    field, first = nil, nil
+  elseif holding == owner then
+    local ttl = time_to_live(lease, max_hold, token, now)
+    if ttl > 0 then
+      dequeue(place)
+      redis.call('PEXPIRE', LOCK, digits(ttl), 'GT')
+      return {'granted', token, ttl, '', 0, since}
+    end
+  end
+
+  if not field and (not first or first == place) then
+    token = math.max(last + 1, now)
+    redis.call('HSET', MARKER, 'last', digits(token))
+    if COUNTER then
+      token = math.max(token, (tonumber(redis.call('GET', COUNTER)) or 0) + 1)
+      assert(token < 2 ^ 53, 'the shared token counter is too high')
+      redis.call('SET', COUNTER, digits(token))
+    end
+    local ttl = time_to_live(lease, max_hold, token, now)
+    redis.call('HSET', LOCK, field_of(token, owner, details), '1')
+    redis.call('PEXPIRE', LOCK, digits(ttl))
+    if first then dequeue(place) end
+    if announce then redis.pcall(publish, channel, '') end
+    return {'granted', token, ttl, '', 0, since}
+  end
+end
+
+if patience > 0 then
+  -- One step of priority outweighs a year and a half of waiting.
+  local joined = redis.call('ZADD', QUEUE, 'NX', digits(now - priority * 5e13), place) == 1
+  redis.call('ZADD', DEADLINES, digits(now + patience * 1000), place)
+  for _, key in ipairs({QUEUE, DEADLINES}) do
+    if redis.call('PTTL', key) < patience then redis.call('PEXPIRE', key, digits(patience)) end
+  end
+  if joined and announce then redis.pcall(publish, channel, '') end
+elseif first and dequeue(place) and (announce or not field) then
+  wake_first(publish, channel)
+end
+
+local ahead = redis.call('ZRANK', QUEUE, place) or redis.call('ZCARD', QUEUE)
+if now < opens then return recovering(now, since, opens, field, ahead) end
+if field then return {'held', 0, redis.call('PTTL', LOCK), field, ahead, since} end
+local turn_ends = ahead > 0 and tonumber(redis.call('ZSCORE', DEADLINES, first)) or now
+return {'queued', 0, math.ceil((turn_ends - now) / 1000), '', ahead, since}

@@ -1,0 +1,29 @@
+-- Goes in front of every script. Each script is safe to run twice with the same arguments.
+-- Every reply is {outcome, token, milliseconds, holder's field, waiters, the marker's start}.
+-- `renew` passes only the first key, so that it goes on working while a cluster slot migrates.
+local LOCK, MARKER, QUEUE, DEADLINES, DONE, COUNTER = unpack(KEYS)
+
+-- tostring would round a token.
+local function digits(number) return string.format('%d', number) end
+
+local function micros()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+local function field_of(token, owner, details) return 'holdfast ' .. digits(token) .. ' ' .. owner .. ' ' .. details end
+
+-- The field, token and owner in the lock. Only the field, perhaps empty, if another client holds it.
+local function holder()
+  local fields = redis.pcall('HKEYS', LOCK)
+  if fields.err then return '' end
+  if not fields[1] then return nil end
+  local token, owner = string.match(fields[1], '^holdfast (%d+) (%S+) ')
+  return fields[1], tonumber(token), owner
+end
+
+-- A token is the time at which its grant began, so the longest hold needs no record of its own.
+local function time_to_live(lease, max_hold, token, now)
+  if max_hold == 0 then return lease end
+  return math.min(lease, max_hold - math.max(0, math.floor(((now or micros()) - token) / 1000)))
+end

@@ -1,0 +1,10 @@
+local wait, trusted_until = tonumber(ARGV[1]), tonumber(ARGV[2])
+
+local now = micros()
+local since, _, opens = marker(now, wait, trusted_until)
+local field = holder()
+local waiters = redis.call('ZCOUNT', DEADLINES, digits(now), '+inf')
+
+if now < opens then return recovering(now, since, opens, field, waiters) end
+if field then return {'held', 0, redis.call('PTTL', LOCK), field, waiters, since} end
+return {'absent', 0, 0, '', waiters, since}

@@ -1,0 +1,26 @@
+-- Tells whether this Redis may have forgotten a lease.
+
+local function info_value(info, name)
+  local _, last = string.find(info, name, 1, true)
+  assert(last, 'INFO does not report ' .. name)
+  return string.match(info, '^%w+', last + 1)
+end
+
+-- Returns when this unbroken stretch of data began, the last token, and when grants may start.
+-- A marker that replaced none, made no later than `trusted_until`, needs no wait.
+local function marker(now, wait, trusted_until)
+  local info = redis.call('INFO', 'stats', 'replication')
+  local epoch = info_value(info, '\nmaster_replid:') .. ' ' .. info_value(info, '\nevicted_keys:')
+  local known, since, last, first = unpack(redis.call('HMGET', MARKER, 'epoch', 'since', 'last', 'first'))
+  if known ~= epoch then
+    since, first = now, known and '0' or '1'
+    redis.call('HSET', MARKER, 'epoch', epoch, 'since', digits(now), 'first', first)
+  end
+  since = tonumber(since)
+  local trusted = first == '1' and since <= trusted_until
+  return since, tonumber(last) or 0, trusted and 0 or since + wait * 1000
+end
+
+local function recovering(now, since, opens, field, waiters)
+  return {since == now and 'forgot' or 'recovering', 0, math.ceil((opens - now) / 1000), field or '', waiters, since}
+end

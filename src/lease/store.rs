@@ -1,0 +1,159 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::bells::Bells;
+use super::key::SLOTS;
+use super::link::TIMEOUT;
+use super::router::Router;
+use super::{Key, Listener, Outcome, RedisConfig, Request, Terms};
+use crate::grant::{Error, Moment, Owner, Result, Token};
+
+/// Carries requests to Redis. Calls that are made together travel together on one connection for each server.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    config: RedisConfig,
+    router: Router,
+    bells: Arc<Bells>,
+    /// With `trust_new_redis`: when the first marker seen in each slot was made. A later one means a loss.
+    first_markers: Option<Mutex<HashMap<u16, u64>>>,
+    latest_marker: AtomicU64,
+    marking_slots: tokio::sync::Mutex<()>,
+}
+
+/// A grant that a holder wants extended or released.
+pub struct Tenancy<'a> {
+    /// The lock.
+    pub key: &'a Key,
+    /// The holder.
+    pub owner: &'a Owner,
+    /// The grant's token.
+    pub token: Token,
+    /// The times.
+    pub terms: Terms,
+    /// The holder's details, where it may take the lease back from a Redis that forgot it.
+    pub take_back_as: Option<&'a str>,
+}
+
+impl Store {
+    /// Checks the settings. Connects on first use.
+    pub fn new(config: RedisConfig) -> Result<Self> {
+        if !config.url.tls && (config.ca.is_some() || config.client_certificate.is_some()) {
+            return Err(Error::Invalid(
+                "certificates are given but the Redis URL has no TLS; begin it with rediss".into(),
+            ));
+        }
+        Ok(Self(Arc::new(Shared {
+            router: Router::new(&config),
+            bells: Arc::default(),
+            first_markers: config.trust_new_redis.then(Mutex::default),
+            latest_marker: AtomicU64::new(0),
+            marking_slots: tokio::sync::Mutex::default(),
+            config,
+        })))
+    }
+
+    /// The settings.
+    pub fn config(&self) -> &RedisConfig {
+        &self.0.config
+    }
+
+    /// Makes one request.
+    pub async fn call(&self, key: &Key, request: &Request) -> Result<Outcome> {
+        let outcome = self.call_once(key, request).await?;
+        if self.0.router.is_cluster() && matches!(outcome, Outcome::Recovering { noticed: true, .. }) {
+            Box::pin(self.mark_every_slot()).await;
+        }
+        Ok(outcome)
+    }
+
+    async fn call_once(&self, key: &Key, request: &Request) -> Result<Outcome> {
+        let marker = || if self.0.router.is_cluster() { key.slot() } else { 0 };
+        let first_markers = self.0.first_markers.as_ref();
+        let trusted_until = first_markers.map_or(0, |seen| seen.lock().get(&marker()).copied().unwrap_or(1 << 53));
+        let sent = Moment::now();
+        let routed = self.0.router.call(key, request, trusted_until).await?;
+        if let since @ 1.. = routed.reply.5 {
+            self.0.latest_marker.fetch_max(since, Ordering::Relaxed);
+            if let Some(seen) = first_markers {
+                seen.lock().entry(marker()).or_insert(since);
+            }
+        }
+        Ok(match (Outcome::read(&routed.reply, sent, Moment::now())?, request) {
+            (Outcome::Absent { .. }, Request::Release { once: None, .. }) if routed.resent => Outcome::Freed,
+            (outcome, _) => outcome,
+        })
+    }
+
+    /// Starts the wait in all slots at once, or the first lock in each would have to sit it out anew.
+    async fn mark_every_slot(&self) {
+        let Ok(_marking) = self.0.marking_slots.try_lock() else { return };
+        let slots = futures::stream::iter(0..SLOTS);
+        let marking = slots.for_each_concurrent(256, |slot| async move {
+            _ = self.call_once(&Key::probe(slot), &Request::LOOK).await
+        });
+        _ = tokio::time::timeout(TIMEOUT * 3, marking).await;
+    }
+
+    /// Extends a lease, taking it back if Redis has forgotten it.
+    pub async fn renew(&self, tenancy: &Tenancy<'_>, holds: Option<u32>) -> Result<Outcome> {
+        let Tenancy { key, owner, token, terms, take_back_as } = *tenancy;
+        match (self.call(key, &Request::Renew { owner: owner.clone(), token, terms, holds }).await?, take_back_as) {
+            (Outcome::Absent { .. }, Some(details)) => {
+                let request = Request::TakeBack { owner: owner.clone(), token, terms, holds, details: details.into() };
+                Box::pin(self.call(key, &request)).await
+            }
+            (outcome, _) => Ok(outcome),
+        }
+    }
+
+    /// Frees a lease, and says whether it was there. One that Redis forgot is taken back first, so that what the
+    /// release leaves behind is not lost with it.
+    pub async fn release(&self, tenancy: &Tenancy<'_>, once: Option<&str>, keep_for: Duration) -> Result<bool> {
+        let Tenancy { key, owner, token, .. } = *tenancy;
+        let request =
+            Request::Release { owner: owner.clone(), token: Some(token), once: once.map(Into::into), keep_for };
+        if self.call(key, &request).await? == Outcome::Freed {
+            return Ok(true);
+        }
+        let taken_back =
+            tenancy.take_back_as.is_some() && matches!(Box::pin(self.renew(tenancy, None)).await?, Outcome::Granted(_));
+        Ok(taken_back && Box::pin(self.call(key, &request)).await? == Outcome::Freed)
+    }
+
+    /// Checks that Redis runs Holdfast's scripts, and starts the wait on one that may have forgotten.
+    pub async fn probe(&self) -> Result<Outcome> {
+        let key =
+            if self.0.router.is_cluster() { Key::probe(fastrand::u16(..SLOTS)) } else { Key::private("", "", "") };
+        self.call(&key, &Request::Inspect { recovery_wait: self.0.config.recovery_wait.get() }).await
+    }
+
+    /// Rises whenever a reply shows that Redis may have forgotten.
+    pub fn latest_marker(&self) -> u64 {
+        self.0.latest_marker.load(Ordering::Relaxed)
+    }
+
+    /// A section of `INFO`, from one server.
+    pub async fn info(&self, section: &str) -> Result<redis::InfoDict> {
+        self.0.router.locate(&Key::private("", "", "")).await?.query(redis::cmd("INFO").arg(section)).await
+    }
+
+    /// Rings `bell` when it is the turn of `place`, or without one on any change. Call [`Store::tune`] before each wait.
+    pub fn listen(&self, key: &Key, place: Option<&Owner>, bell: Arc<Notify>) -> Listener {
+        Listener::new(&self.0.bells, key, place.map(Owner::as_str), bell)
+    }
+
+    /// Makes sure that the listener is subscribed on the server that now has `key`.
+    pub async fn tune(&self, key: &Key, listener: &Listener, first_in_queue: bool) {
+        if let Ok(node) = self.0.router.locate(key).await {
+            listener.tune(&node, self.0.router.is_cluster(), first_in_queue);
+        }
+    }
+}

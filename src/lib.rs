@@ -1,0 +1,59 @@
+//! Distributed locks on Redis that stay safe when Redis forgets, and the Kubernetes operator built on them.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> holdfast::Result<()> {
+//! # let locks = holdfast::doctest_locks().await?;
+//! # async fn write_invoices(_: holdfast::Token) {}
+//! // let locks = holdfast::Locks::connect("redis://localhost").await?;
+//! let guard = locks.lock("billing").await?;
+//! write_invoices(guard.token()).await;
+//! guard.release().await;
+//! # Ok(()) }
+//! ```
+//!
+//! **Guaranteed:** two guards of one lock never both answer `true` to [`Guard::is_held`], and each grant's [`Token`]
+//! is greater than all before it, also when Redis restarts empty, fails over or evicts. The price is a wait of 30 s
+//! on a Redis that is new or may have forgotten.
+//!
+//! **Not guaranteed:** that your code stops when its grant ends. Race the work against [`Guard::lost`], and have
+//! the store that you write to check the token.
+//!
+//! With `default-features = false` the crate is this library alone. The feature `client` adds `Locks::in_pod`, which
+//! gets the same locks from the operator. The modules serve the `holdfast` command; only what is re-exported here
+//! is a stable interface.
+
+#![warn(missing_docs)]
+
+#[cfg(feature = "operator")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "client")]
+pub mod gateway;
+pub mod grant;
+pub mod lease;
+pub mod lock;
+#[cfg(feature = "operator")]
+mod supervise;
+
+pub use grant::{Denial, Error, Holder, Lease, Released, Result, Token};
+pub use lease::{Password, RedisConfig, RedisUrl};
+pub use lock::{Acquisition, Guard, Locks, Options};
+
+/// Gives rustls its cryptography, unless the program has chosen some already.
+#[allow(deprecated, reason = "ring needs no C toolchain beyond cc, and links statically")]
+fn use_ring() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Locks on the Redis at `REDIS_URL`, for the examples in these docs.
+#[doc(hidden)]
+pub async fn doctest_locks() -> Result<Locks> {
+    let url = std::env::var("REDIS_URL").map_err(|_| Error::Invalid("set REDIS_URL to run the examples".into()))?;
+    Locks::connect_with(RedisConfig { trust_new_redis: true, ..RedisConfig::new(&url)? }).await
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}
