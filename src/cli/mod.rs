@@ -1,0 +1,110 @@
+//! The `holdfast` command: a file for each verb.
+
+mod check;
+mod copy_to;
+mod nested;
+mod probe;
+mod redis;
+mod run;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::grant::Error;
+use crate::supervise::keeper;
+
+const USAGE: u8 = 2;
+const NOT_ACQUIRED: u8 = 75;
+const LOST: u8 = 76;
+
+/// Leader election and locks for Kubernetes, backed by Redis
+#[derive(Parser)]
+#[command(name = "holdfast", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run a command only while holding a lock
+    ///
+    /// Exits with the command's status, with 75 if the lock was not acquired, and with 76 if it was lost.
+    /// The command gets HOLDFAST_FENCING_TOKEN.
+    Run(Box<run::Args>),
+    /// Exit 0 only under an unexpired grant of an Elect lock
+    Check(check::Args),
+    /// A container probe that passes on a standby, and makes the real check on the holder
+    Probe(probe::Args),
+    /// Copy this program into a folder, from an init container
+    CopyTo(copy_to::Args),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the Request API's OpenAPI file
+    #[command(hide = true)]
+    Openapi,
+}
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let outcome = match &arguments[..] {
+        [_, verb, channel, command @ ..] if verb == keeper::VERB && !command.is_empty() => keep(channel, command),
+        _ => dispatch(Cli::parse_from(arguments).verb),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        match error.downcast_ref() {
+            Some(Error::Invalid(_)) => USAGE,
+            Some(Error::Unavailable(_) | Error::Refused(_)) => NOT_ACQUIRED,
+            None => 1,
+        }
+    }))
+}
+
+fn keep(channel: &OsString, command: &[OsString]) -> Result<u8> {
+    keeper::keep(
+        channel.to_str().and_then(|text| text.parse().ok()).context("only `holdfast run` starts a keeper")?,
+        command,
+    )?;
+    Ok(0)
+}
+
+fn dispatch(verb: Verb) -> Result<u8> {
+    match verb {
+        Verb::Run(args) => on_one_thread(run::run(*args)),
+        Verb::Check(args) => check::run(&args),
+        Verb::Probe(args) => on_one_thread(probe::run(args)),
+        Verb::CopyTo(args) => copy_to::run(&args),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "holdfast", &mut script);
+            print(script)
+        }
+        Verb::Openapi => print(serde_json::to_string_pretty(&crate::gateway::openapi())? + "\n"),
+    }
+}
+
+fn on_one_thread(verb: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(verb);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    status
+}
+
+/// A line for the user. Standard output belongs to the command, or to the result.
+fn say(message: std::fmt::Arguments<'_>) {
+    _ = std::io::stderr().write_all(format!("holdfast: {message}\n").as_bytes());
+}
+
+/// A reader that has had enough, such as `head`, is no failure.
+fn print(text: impl AsRef<[u8]>) -> Result<u8> {
+    match std::io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => Ok(written.map(|()| 0)?),
+    }
+}

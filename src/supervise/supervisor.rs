@@ -1,0 +1,106 @@
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::process::{Signal, WaitOptions, getpid, set_child_subreaper, wait};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+
+use super::deadlines::Deadlines;
+use super::keeper::{Ended, Order, VERB, line};
+use super::signals::{self, Caught};
+use super::tree::signal_descendants;
+use crate::grant::{Moment, Token};
+
+/// A command that is ready to start. Made before the wait for a grant, so that a successor starts at once.
+pub struct Supervisor {
+    keeper: UnixStream,
+    signals: UnboundedReceiver<Caught>,
+    childless: oneshot::Receiver<()>,
+}
+
+impl Supervisor {
+    pub fn prepare(command: &[OsString]) -> io::Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        fcntl_setfd(&theirs, FdFlags::empty())?;
+        // Before any handler is set, so that the command inherits the caller's ignored signals.
+        let mut keeper = std::process::Command::new("/proc/self/exe");
+        keeper.arg0("hf-keeper").arg(VERB).arg(theirs.as_raw_fd().to_string()).args(command).spawn()?;
+        let (gone, childless) = oneshot::channel();
+        // Collects the keeper and, as PID 1, every orphan of the container.
+        std::thread::spawn(move || {
+            while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
+            drop(gone);
+        });
+        ours.set_nonblocking(true)?;
+        Ok(Self { keeper: UnixStream::from_std(ours)?, signals: signals::catch()?, childless })
+    }
+
+    /// Waits for `work`, unless a signal says to quit: that gives the exit status.
+    pub async fn unless_signalled<T>(&mut self, work: impl Future<Output = T>) -> Result<T, u8> {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                Some(caught) = self.signals.recv() => if caught.asks_to_quit() { return Err(128 + caught.number as u8) },
+                done = &mut work => return Ok(done),
+            }
+        }
+    }
+
+    /// Runs the command while the grant lasts. `ends` gives the grant's end, at once and then on each change.
+    pub async fn run(
+        &mut self,
+        token: Token,
+        mut env: Vec<(String, String)>,
+        grace: Duration,
+        ends: impl Stream<Item = Moment>,
+    ) -> Ended {
+        let mut ends = pin!(ends.fuse());
+        let mut deadlines = Deadlines::NONE.following(ends.next().await.unwrap_or(Moment::BOOT), grace, Moment::now());
+        env.push(("HOLDFAST_FENCING_TOKEN".into(), token.to_string()));
+        let mut order = Some(Order::Start { env, grace, deadlines });
+        let (reports, orders) = self.keeper.split();
+        let mut reports = BufReader::new(reports).lines();
+        _ = orders.writable().await;
+        let report = loop {
+            if order.take().is_some_and(|order| {
+                orders.try_write(&line(&order)).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            }) {
+                break None;
+            }
+            tokio::select! {
+                biased;
+                report = reports.next_line() => break report.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()),
+                Some(end) = ends.next() => {
+                    deadlines = deadlines.following(end, grace, Moment::now());
+                    order = Some(Order::Until(deadlines));
+                }
+                Some(caught) = self.signals.recv() => order = (!caught.from_terminal).then_some(Order::Forward(caught.number)),
+                () = (deadlines.kill + Duration::from_millis(10)).reached() => break None,
+            }
+        };
+        match report {
+            Some(ended) => ended,
+            None => self.kill_all(Moment::now() >= deadlines.terminate).await,
+        }
+    }
+
+    /// For a keeper that is dead or stuck.
+    async fn kill_all(&mut self, grant_ended: bool) -> Ended {
+        loop {
+            signal_descendants(Signal::KILL);
+            if tokio::time::timeout(Duration::from_millis(2), &mut self.childless).await.is_ok() {
+                return if grant_ended { Ended::Stopped } else { Ended::Exited(128 + Signal::KILL.as_raw() as u8) };
+            }
+        }
+    }
+}
