@@ -1,16 +1,19 @@
 IMAGE ?= holdfast:$(shell sed -n 's/^appVersion: //p' charts/holdfast/Chart.yaml)
 BUILDER ?= docker
 
-.PHONY: help demo test lint generate image
+.PHONY: help demo test test-long lint generate image
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 demo: ## Watch a failover on a throwaway cluster
 	@tests/tools/demo
 
 test: ## Run every test that this machine can
 	@tests/tools/test
+
+test-long: ## Run the slow tests, and those of speed, on an idle machine
+	@tests/tools/test --long
 
 lint: ## Check format and lints
 	@tests/tools/lint

@@ -39,7 +39,9 @@ jobs:
       - run: cargo build --locked
       - run: tests/tools/stage up
       - name: Run the tests that power off no node
-        run: 'tests/tools/stage run cargo test --locked --test cluster -- --skip faults::'
+        run: >-
+          tests/tools/stage run cargo test --locked --test cluster --
+          --test-threads 200 --skip faults:: --skip local:: --skip long::
       - name: Show the operator's logs
         if: failure()
         run: >-

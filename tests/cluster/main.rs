@@ -1,0 +1,8 @@
+//! End-to-end tests on the cluster that `tests/tools/stage up` makes, reached through `KUBECONFIG`.
+//!
+//! Three module names have a meaning:
+//! - `faults`: disturbs the whole cluster, so each test takes `Namespace::alone`. Skipped on kind.
+//! - `local`: reads the audit log, which only the local cluster has. Skipped on kind.
+//! - `long`: slow, or holds a tight time bound. Run by `make test-long`.
+
+pub mod support;
