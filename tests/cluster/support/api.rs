@@ -7,7 +7,7 @@ use axum::http::{Method, Request};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use kube::core::{ApiResource, GroupVersionKind, TypeMeta};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::seconds;
 
@@ -97,6 +97,14 @@ impl Api {
 
     pub fn within(&self, namespace: &str) -> Self {
         Self { client: self.client.clone(), namespace: Some(namespace.into()) }
+    }
+
+    pub fn create_namespace(&self, name: &str) -> Self {
+        self.put(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+        let api = self.within(name);
+        // Pods are refused until it exists.
+        api.put(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
+        api
     }
 
     /// The response's body, or `None` for 404.

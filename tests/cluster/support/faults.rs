@@ -1,7 +1,7 @@
 //! Faults that last until their guard is dropped, so that a failed test leaves the cluster whole.
 
 use super::api::cluster;
-use super::{Kind, Namespace, Program, now, operator, until};
+use super::{Kind, Namespace, Program, Release, now, until};
 
 /// `tests/tools/cluster WORDS`, or `None` on kind.
 pub fn tool(words: &str) -> Option<Program> {
@@ -74,22 +74,15 @@ impl Namespace {
         Undo::with(move || {
             local_tool("resume").arg(server).ok();
             until("the API server is back", || cluster().read("/readyz"));
-            operator::await_ready();
+            Release::stage().await_ready();
         })
     }
 
     /// Scales the operator to nothing, and waits until its pods are gone.
     pub fn stop_operator(&self) -> Undo<'_> {
         self.assert_alone();
-        let scale = |count: u8| {
-            operator::api().patch(Kind::DEPLOYMENT, "holdfast", super::json!({"spec": {"replicas": count}}))
-        };
-        scale(0);
-        let undo = Undo::with(move || {
-            scale(2);
-            operator::await_ready();
-        });
-        until("the operator is gone", || operator::pods().is_empty());
+        let undo = Undo::with(|| Release::stage().scale(2));
+        Release::stage().scale(0);
         undo
     }
 }

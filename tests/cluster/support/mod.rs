@@ -3,8 +3,11 @@
 pub mod api;
 pub mod audit;
 pub mod faults;
+mod locks;
 pub mod namespace;
+pub mod node;
 pub mod operator;
+pub mod outside;
 pub mod program;
 mod seat;
 pub mod turns;
@@ -13,6 +16,7 @@ pub mod worker;
 
 pub use api::{Kind, Object};
 pub use namespace::Namespace;
+pub use operator::Release;
 pub use program::{Outcome, Program, Running, helm, holdfast, kubectl};
 pub use serde_json::json;
 pub use turns::{Stint, Turns};

@@ -3,11 +3,11 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::api::{Api, cluster};
-use super::seat::Seat;
-use super::{Kind, Object, Program, Stint, Turns, Worker, operator, until};
+use super::seat::{Company, Seat};
+use super::{Kind, Program, Stint, Turns, Worker, operator, until};
 
 /// Derefs to its `Api`. When dropped it is deleted, after printing its state if the test has failed.
 pub struct Namespace {
@@ -26,12 +26,17 @@ impl Deref for Namespace {
 impl Namespace {
     /// For a test that runs beside others. Call it once, and `sibling` for more.
     pub fn shared() -> Self {
-        Self::create(Arc::new(Seat::take(false)))
+        Self::create(Arc::new(Seat::take(Company::Shared)))
     }
 
     /// For a test that disturbs the cluster or measures time: no other runs meanwhile.
     pub fn alone() -> Self {
-        Self::create(Arc::new(Seat::take(true)))
+        Self::create(Arc::new(Seat::take(Company::Alone)))
+    }
+
+    /// For a test that brings its own operator, and so may break it beside others that do.
+    pub fn unserved() -> Self {
+        Self::create(Arc::new(Seat::take(Company::Unserved)))
     }
 
     pub fn sibling(&self) -> Self {
@@ -40,16 +45,18 @@ impl Namespace {
 
     fn create(seat: Arc<Seat>) -> Self {
         let name = format!("test-{:08x}", fastrand::u32(..));
-        cluster().put(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-        let api = cluster().within(&name);
-        // Pods are refused until it exists.
-        api.put(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}));
+        let api = cluster().create_namespace(&name);
         Self { name, api, seat }
     }
 
     #[track_caller]
     pub(super) fn assert_alone(&self) {
-        assert!(self.seat.alone, "this disturbs other tests; use Namespace::alone");
+        assert!(self.seat.0 == Company::Alone, "this disturbs other tests; use Namespace::alone");
+    }
+
+    #[track_caller]
+    pub(super) fn assert_unserved(&self) {
+        assert!(self.seat.0 == Company::Unserved, "the stage's operator would interfere; use Namespace::unserved");
     }
 
     pub fn kubectl(&self, words: &str) -> Program {
@@ -61,53 +68,28 @@ impl Namespace {
         super::holdfast(&format!("{verb} --namespace {} {words}", self.name))
     }
 
-    /// Applies a lock. Unless `spec` has a selector or a holder, it selects the pods of `Worker`s for `name`.
+    /// Waits for a condition's reason, which `holdfast status` must give with a message that has each of `words`.
     #[track_caller]
-    pub fn lock(&self, name: &str, mut spec: Value) -> Object {
-        if spec["selector"].is_null() && spec["holder"].is_null() {
-            spec["selector"] = json!({"matchLabels": {"app": name}});
+    pub fn await_explained(&self, lock: &str, condition: &str, reason: &str, words: &[&str]) {
+        let message = self.await_reason(lock, condition, reason);
+        let shown = self.holdfast("status", lock).ok();
+        for word in words {
+            assert!(message.contains(word), "{word:?} is not in {message:?}");
         }
-        self.put(json!({"apiVersion": Kind::LOCK.0, "kind": Kind::LOCK.1, "metadata": {"name": name}, "spec": spec}))
+        for word in words.iter().chain([&reason]) {
+            assert!(shown.contains(word), "{word:?} is not in:\n{shown}");
+        }
     }
 
-    /// Waits until a condition of the lock's present generation has this reason, and gives its message.
+    /// A lock with this `spec`, a pod "first" that works under it, and then a Ready pod "second".
     #[track_caller]
-    pub fn await_reason(&self, lock: &str, condition: &str, reason: &str) -> String {
-        until(&format!("{lock} has {condition} with the reason {reason}"), || {
-            let lock = self.get(Kind::LOCK, lock);
-            lock.condition(condition)
-                .filter(|it| it["reason"] == reason && it["observedGeneration"] == lock["metadata"]["generation"])
-                .map(|it| it.text("/message").to_owned())
-                .ok_or_else(|| lock["status"].clone())
-        })
-    }
-
-    /// Starts a bare pod, without waiting for it.
-    #[track_caller]
-    pub fn pod(&self, name: &str, worker: &Worker) -> Object {
-        let mut pod = worker.template();
-        pod["metadata"]["name"] = name.into();
-        self.put(json!({"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"], "spec": pod["spec"]}))
-    }
-
-    /// Creates or updates a Deployment, without waiting for it.
-    #[track_caller]
-    pub fn deploy(&self, name: &str, replicas: usize, worker: &Worker) -> Object {
-        let mut template = worker.template();
-        template["metadata"]["labels"]["deployment"] = name.into();
-        self.put(json!({
-            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
-            "spec": {"replicas": replicas, "selector": {"matchLabels": {"deployment": name}}, "template": template},
-        }))
-    }
-
-    /// Waits until exactly `count` pods of the namespace are Ready and not terminating.
-    #[track_caller]
-    pub fn await_ready(&self, count: usize) -> Vec<Object> {
-        until(&format!("{count} pods are Ready"), || {
-            let ready: Vec<_> = self.list(Kind::POD, "").into_iter().filter(Object::is_ready).collect();
-            (ready.len() == count).then_some(ready)
-        })
+    pub fn holder_and_standby(&self, lock: &str, spec: Value, worker: &Worker) -> Stint {
+        self.lock(lock, spec);
+        self.pod("first", worker);
+        let first = self.await_worker(lock);
+        self.pod("second", worker);
+        self.await_ready(2);
+        first
     }
 
     /// What the workers of this namespace have logged under `lock` so far.
@@ -138,15 +120,23 @@ impl Namespace {
         });
     }
 
+    /// Asserts that `stint` goes on, unbroken, through a grant that is made from now on.
+    #[track_caller]
+    pub fn assert_works_on(&self, lock: &str, stint: &Stint) {
+        self.await_work_past(lock, stint, self.expiry(lock, &stint.pod) + 1.0);
+        let last = self.turns(lock).assert_exclusive().pop().unwrap();
+        assert!(last.start == stint.start && last.longest_pause < 3.0, "it was interrupted: {last:?}");
+    }
+
     fn describe(&self) {
         for words in ["get pods --output wide", "get distributedlocks --output yaml", "get events"] {
             eprintln!("--- {words}\n{}", self.kubectl(words).words("--request-timeout 5s").run().stdout);
         }
         eprintln!("--- turns\n{}", Turns::read(&self.name, ""));
-        let logs = format!("logs --namespace holdfast --selector {} --tail 2000 --request-timeout 5s", operator::LABEL);
-        let logs = super::kubectl(&logs).run().stdout;
-        let relevant = logs.lines().filter(|line| line.contains(&self.name) || !line.contains("test-"));
-        eprintln!("--- operator\n{}", relevant.collect::<Vec<_>>().join("\n"));
+        let logs = format!("logs --selector {} --tail 2000 --request-timeout 5s", operator::LABEL);
+        let (own, stage) = (self.kubectl(&logs).run(), super::kubectl(&logs).words("--namespace holdfast").run());
+        let relevant = stage.stdout.lines().filter(|line| line.contains(&self.name) || !line.contains("test-"));
+        eprintln!("--- operator\n{}{}", own.stdout, relevant.collect::<Vec<_>>().join("\n"));
     }
 }
 

@@ -1,8 +1,9 @@
 //! Pods that log their own turns. `worker.sh` is what they run.
 
+use axum::http::Method;
 use serde_json::{Value, json};
 
-use super::{Kind, Namespace};
+use super::{Kind, Namespace, until};
 
 /// A pod template with the label `app: LOCK`, for the nodes that tests may power off.
 #[derive(Clone)]
@@ -96,6 +97,11 @@ impl Worker {
         self.spec("nodeName", node)
     }
 
+    /// Not Ready until `Namespace::set_ready` says so.
+    pub fn gated(self) -> Self {
+        self.spec("readinessGates", json!([{"conditionType": "holdfast.test/ready"}]))
+    }
+
     fn push(mut self, list: &str, item: Value) -> Self {
         self.0.pointer_mut(list).and_then(Value::as_array_mut).unwrap().push(item);
         self
@@ -103,6 +109,15 @@ impl Worker {
 }
 
 impl Namespace {
+    /// For a `gated` worker. Waits until the kubelet agrees.
+    pub fn set_ready(&self, pod: &str, ready: bool) {
+        let condition = json!({"type": "holdfast.test/ready", "status": if ready { "True" } else { "False" }});
+        let (path, patch) =
+            (self.path(Kind::POD, &format!("/{pod}/status")), json!({"status": {"conditions": [condition]}}));
+        self.request(Method::PATCH, &path, "application/strategic-merge-patch+json", &patch).unwrap();
+        until(&format!("{pod} is Ready: {ready}"), || self.get(Kind::POD, pod).is_ready() == ready);
+    }
+
     /// Tells a worker to "complete" or to "crash", now and at each restart. "" withdraws the order.
     pub fn order(&self, pod: &str, order: &str) {
         self.patch(Kind::POD, pod, json!({"metadata": {"annotations": {"holdfast.test/order": order}}}));

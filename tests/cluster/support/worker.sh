@@ -21,7 +21,7 @@ elect() {
   while carry_on; do
     read -r holder token expiry </etc/pod/grant
     now=$EPOCHREALTIME
-    if [ "$holder" = "$POD_NAME" ] && [ "$((${now%.*} + ${CLOCK_OFFSET:-0}))" -lt "$expiry" ]; then
+    if [ "$holder" = "$POD_NAME" ] && [ "${now%.*}" -lt "$((expiry + ${OVERRUN:-0}))" ]; then
       turn "$token" "$now"
     fi
     idle

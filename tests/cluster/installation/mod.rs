@@ -1,0 +1,9 @@
+//! The chart, and the operator while it or its Redis fails. Most tests have an installation of their own to break.
+
+mod api_server;
+mod clusters;
+mod external;
+mod lifecycle;
+mod local;
+mod outages;
+mod servers;
