@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -33,7 +33,8 @@ impl Locks {
     }
 }
 
-fn split(name: &str) -> Result<(&str, Option<String>)> {
+/// The lock and the item in `LOCK` or `LOCK/ITEM`.
+pub(crate) fn split_name(name: &str) -> Result<(&str, Option<String>)> {
     let (lock, item) = name.split_once('/').map_or((name, None), |(lock, item)| (lock, Some(item.into())));
     let plain = lock.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
     if plain && lock.starts_with(char::is_alphanumeric) && lock.len() <= 63 {
@@ -73,14 +74,13 @@ impl Client {
         &self,
         path: [&str; 2],
         body: &impl Serialize,
-        server_time: Duration,
         lease: Duration,
     ) -> Result<Answer<T>> {
-        self.transport.call(|endpoint| endpoint.request(Method::POST, &path).json(body), server_time, lease).await
+        self.transport.call((Method::POST, &path), |request| request.json(body), Moment::now(), lease).await
     }
 
     async fn wait(&self, claim: &Claim, deadline: Moment, report: Report<'_>) -> Result<Attempt> {
-        let (lock, item) = split(&claim.name)?;
+        let (lock, item) = split_name(&claim.name)?;
         let mut request = wire::Acquire {
             owner: Some(claim.owner.as_str().into()),
             item,
@@ -94,8 +94,16 @@ impl Client {
         loop {
             let left = deadline.remaining();
             let round = lease.map_or(Duration::ZERO, wire::longest_round).min(left);
-            (request.wait_ms, request.keep_place) = (millis(round), round < left);
-            let answer = self.post([lock, "acquire"], &request, round, lease.unwrap_or(Lease::default().get())).await;
+            request.keep_place = round < left;
+            // A copy waits only for what is left of the round.
+            let due = Moment::now() + round;
+            let fill = |http: RequestBuilder| {
+                http.json(&wire::Acquire { wait_ms: millis(due.remaining()), ..request.clone() })
+            };
+            let path = [lock, "acquire"];
+            let answer =
+                self.transport.call((Method::POST, &path), fill, due, lease.unwrap_or(Lease::default().get())).await;
+            let resent = answer.as_ref().is_ok_and(|answer| answer.resent);
             let denial = match answer {
                 Ok(Answer { reply: Ok(granted), sent, .. }) => return Ok(Attempt::Granted(grant(granted, sent))),
                 Ok(Answer { reply: Err(refusal), .. }) => {
@@ -106,6 +114,10 @@ impl Client {
             };
             match denial {
                 Ok(denial) if !request.keep_place || denial == Denial::AlreadyDone => {
+                    if resent {
+                        // The copy that was not answered may have been granted.
+                        _ = self.release(claim, None, &Parting::default()).await;
+                    }
                     return Ok(Attempt::Denied(denial));
                 }
                 Ok(denial) => report(Ok(&denial)),
@@ -127,7 +139,7 @@ impl GrantSource for Client {
     fn renew<'a>(&'a self, claim: &'a Claim, held: &'a Grant, holds: Option<u32>) -> BoxFuture<'a, Result<Renewal>> {
         Box::pin(async move {
             let _turn = self.upkeep.acquire().await;
-            let (lock, item) = split(&claim.name)?;
+            let (lock, item) = split_name(&claim.name)?;
             let request = wire::Renew {
                 owner: claim.owner.as_str().into(),
                 fencing_token: held.token.0,
@@ -137,7 +149,7 @@ impl GrantSource for Client {
                 process: Some(self.process.clone()),
                 holds,
             };
-            let answer = self.post([lock, "renew"], &request, Duration::ZERO, held.lease).await?;
+            let answer = self.post([lock, "renew"], &request, held.lease).await?;
             match answer.reply {
                 Ok(granted) => Ok(Renewal::Extended(grant(granted, answer.sent))),
                 Err(Refusal { reason: Reason::Lost, .. }) => Ok(Renewal::Lost),
@@ -155,7 +167,7 @@ impl GrantSource for Client {
     ) -> BoxFuture<'a, Result<Released>> {
         Box::pin(async move {
             let _turn = self.upkeep.acquire().await;
-            let (lock, item) = split(&claim.name)?;
+            let (lock, item) = split_name(&claim.name)?;
             let request = wire::Release {
                 owner: claim.owner.as_str().into(),
                 fencing_token: held.map(|held| held.token.0),
@@ -165,7 +177,7 @@ impl GrantSource for Client {
                 keep_for_ms: millis(parting.keep_for),
             };
             let lease = held.map_or(Lease::default().get(), |held| held.lease);
-            let answer = self.post::<wire::Freed>([lock, "release"], &request, Duration::ZERO, lease).await?;
+            let answer = self.post::<wire::Freed>([lock, "release"], &request, lease).await?;
             match answer.reply {
                 Ok(_) => Ok(Released::Yes),
                 Err(Refusal { reason: Reason::Lost, .. }) if answer.resent && request.once.is_none() => {
@@ -179,11 +191,10 @@ impl GrantSource for Client {
 
     fn holder<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Holder>>> {
         Box::pin(async move {
-            let (lock, item) = split(name)?;
-            let request = |endpoint: &super::transport::Endpoint| {
-                endpoint.request(Method::GET, &[lock]).query(&[("item", &item)])
-            };
-            let answer = self.transport.call::<wire::State>(request, Duration::ZERO, Lease::default().get()).await?;
+            let (lock, item) = split_name(name)?;
+            let fill = |request: RequestBuilder| request.query(&[("item", &item)]);
+            let answer: Answer<wire::State> =
+                self.transport.call((Method::GET, &[lock]), fill, Moment::now(), Lease::default().get()).await?;
             Ok(answer.reply.map_err(Refusal::into_error)?.holders.into_iter().next().map(Into::into))
         })
     }

@@ -32,6 +32,7 @@ pub struct Usage {
     waiters: u32,
     /// Granted here and not released here. Some may have ended elsewhere.
     pub items: HashSet<Key>,
+    next_check: Moment,
     last_seen: Moment,
 }
 
@@ -75,13 +76,21 @@ impl Usage {
         self.waiters = self.waiters.saturating_sub(1);
     }
 
-    /// At the limit: some items to look up in Redis, in case they have ended.
-    pub fn items_to_check(&self) -> Vec<Key> {
+    /// At the limit: some items to look up in Redis, in case they have ended. None are given while looking finds
+    /// nothing, or each refused request would cost Redis more than a granted one.
+    pub fn items_to_check(&mut self, now: Moment) -> Option<Vec<Key>> {
         const SAMPLE: usize = 16;
-        if self.items.len() < ITEMS {
-            return Vec::new();
-        }
-        self.items.iter().skip(fastrand::usize(..=self.items.len() - SAMPLE)).take(SAMPLE).cloned().collect()
+        (self.items.len() >= ITEMS).then(|| {
+            if now < self.next_check {
+                return Vec::new();
+            }
+            self.next_check = now + Duration::from_millis(50);
+            self.items.iter().skip(fastrand::usize(..=self.items.len() - SAMPLE)).take(SAMPLE).cloned().collect()
+        })
+    }
+
+    pub fn found_room(&mut self) {
+        self.next_check = Moment::BOOT;
     }
 }
 
@@ -98,6 +107,16 @@ mod tests {
         assert!(limits.of("b", now).admit(Kind::Ask, now).is_ok());
         let later = now + Duration::from_millis(1);
         assert!(limits.of("a", later).admit(Kind::Ask, later).is_ok());
+    }
+
+    #[test]
+    fn a_flood_at_the_limit_of_items_does_not_reach_redis() {
+        let (mut usage, now) = (Usage::default(), Moment::BOOT + Duration::from_secs(100));
+        assert_eq!(usage.items_to_check(now), None);
+        usage.items.extend((0..ITEMS).map(|item| Key::private("c", "ns", &item.to_string())));
+        assert_eq!((0..1000).map(|_| usage.items_to_check(now).unwrap().len()).sum::<usize>(), 16);
+        usage.found_room();
+        assert_eq!(usage.items_to_check(now).unwrap().len(), 16);
     }
 
     #[test]

@@ -18,6 +18,8 @@ pub mod wire;
 
 pub use client::Client;
 #[cfg(feature = "operator")]
+pub(crate) use client::split_name;
+#[cfg(feature = "operator")]
 pub use {
     directory::{Caller, Directory, Handover, Policy},
     openapi::openapi,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, Query, Request, State};
+use axum::extract::{FromRequestParts, Path, Query, Request, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -41,6 +42,18 @@ impl IntoResponse for Refusal {
     }
 }
 
+/// The name in the path. One that is not text is refused in the API's own form.
+struct LockName(String);
+
+impl<S: Send + Sync> FromRequestParts<S> for LockName {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let name = Path::from_request_parts(head, state).await;
+        name.map(|Path(name)| Self(name)).map_err(|error| Reason::BadRequest.because(error.body_text()))
+    }
+}
+
 async fn caller<D: Directory>(service: &Service<D>, headers: &HeaderMap, kind: Kind) -> Result<Arc<Caller>, Refusal> {
     let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
@@ -66,7 +79,12 @@ async fn read<D: Directory, T: DeserializeOwned>(
     let body = body
         .map_err(|_| Reason::BadRequest.because("the body did not arrive within 5s"))?
         .map_err(|_| Reason::TooLarge.because(format!("the body is over {LONGEST_BODY} bytes, or was cut off")))?;
-    let json = if body.trim_ascii().is_empty() { b"{}" } else { &body[..] };
+    let json = match body.trim_ascii() {
+        [] => b"{}",
+        json @ [b'{', ..] => json,
+        // Serde would read a list as the fields in their order.
+        _ => return Err(Reason::BadRequest.because("the body is not a JSON object")),
+    };
     let body = serde_json::from_slice(json)
         .map_err(|error| Reason::BadRequest.because(format!("the JSON body is not valid: {error}")))?;
     Ok((caller, body))
@@ -84,7 +102,7 @@ async fn respond<D: Directory, T: Serialize>(
 
 async fn acquire<D: Directory>(
     State(service): State<Arc<Service<D>>>,
-    Path(lock): Path<String>,
+    LockName(lock): LockName,
     request: Request,
 ) -> Response {
     let received = Moment::now();
@@ -97,7 +115,7 @@ async fn acquire<D: Directory>(
 
 async fn renew<D: Directory>(
     State(service): State<Arc<Service<D>>>,
-    Path(lock): Path<String>,
+    LockName(lock): LockName,
     request: Request,
 ) -> Response {
     let received = Moment::now();
@@ -110,7 +128,7 @@ async fn renew<D: Directory>(
 
 async fn release<D: Directory>(
     State(service): State<Arc<Service<D>>>,
-    Path(lock): Path<String>,
+    LockName(lock): LockName,
     request: Request,
 ) -> Response {
     respond(&service, "release", async {
@@ -128,7 +146,7 @@ struct StateQuery {
 
 async fn state<D: Directory>(
     State(service): State<Arc<Service<D>>>,
-    Path(lock): Path<String>,
+    LockName(lock): LockName,
     request: Request,
 ) -> Response {
     let (head, _) = request.into_parts();

@@ -135,7 +135,7 @@ impl<D: Directory> Service<D> {
                 Some(denial) => {
                     presence.leave_queue();
                     tokio::select! {
-                        _ = changes.changed() => continue,
+                        Ok(()) = changes.changed() => continue,
                         () = deadline.reached() => denial,
                     }
                 }
@@ -190,8 +190,8 @@ impl<D: Directory> Service<D> {
                 if self.free_the_dead(&policy.key, &outcomes).await? {
                     continue 'tries;
                 }
-                let woken =
-                    last_try || tokio::select! { () = waiter.pause(deadline) => true, _ = changes.changed() => false };
+                let woken = last_try
+                    || tokio::select! { () = waiter.pause(deadline) => true, Ok(()) = changes.changed() => false };
                 if last_try || (keep_place && Moment::now() >= deadline) {
                     return Ok(Waited::Denied(outcomes[0].denial(Moment::now())));
                 }
@@ -219,15 +219,21 @@ impl<D: Directory> Service<D> {
     }
 
     async fn make_room_for_an_item(&self, caller: &Caller) -> Result<(), Refusal> {
-        let sample = self.usage(caller, |usage| usage.items_to_check());
+        let Some(sample) = self.usage(caller, |usage| usage.items_to_check(Moment::now())) else { return Ok(()) };
         let looks = sample.iter().map(|key| self.store.call(key, &Request::LOOK));
-        let mut room = sample.is_empty();
+        let mut room = false;
         for (key, outcome) in sample.iter().zip(futures::future::try_join_all(looks).await?) {
-            let is_callers = |record: &Record| record.details.contains(&caller.uid);
+            // An item that was left taken has no owner, and still counts.
+            let is_callers = |record: &Record| {
+                record.owner.as_ref().is_none_or(|owner| owner.parts().is_some_and(|(_, uid)| uid == caller.uid))
+            };
             if !matches!(&outcome, Outcome::Held { occupant, .. } if occupant.record.as_ref().is_some_and(is_callers)) {
                 self.usage(caller, |usage| usage.items.remove(key));
                 room = true;
             }
+        }
+        if room {
+            self.usage(caller, Usage::found_room);
         }
         room.then_some(()).ok_or_else(|| Reason::TooMany.because(format!("this pod holds {ITEMS} items; release some")))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use reqwest::{Certificate, RequestBuilder, Url};
+use reqwest::{Certificate, Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
 use super::wire::{Reason, Refusal};
@@ -17,6 +17,8 @@ const REREAD_AFTER: Duration = Duration::from_secs(1);
 /// How long a call goes on past the time that the server may take.
 const PERSIST: Duration = Duration::from_secs(3);
 const AFTER_FAILURE: Duration = Duration::from_millis(50);
+/// So many copies follow a failure after that short time.
+const QUICK_RESENDS: u32 = 4;
 
 pub(super) struct Transport {
     volume: PathBuf,
@@ -24,8 +26,10 @@ pub(super) struct Transport {
 }
 
 /// The volume's contents, which rotate.
-pub(super) struct Endpoint {
-    http: reqwest::Client,
+struct Endpoint {
+    pooled: reqwest::Client,
+    /// Opens a connection for each request.
+    fresh: reqwest::Client,
     url: Url,
     token: String,
     ca: String,
@@ -49,21 +53,28 @@ impl Endpoint {
         let read = |name: &str| std::fs::read_to_string(volume.join(name)).map_err(|error| bad(name, &error));
         let (token, ca) = (read("token")?.trim().to_owned(), read("ca.crt")?);
         let url = Url::parse(read("url")?.trim()).map_err(|error| bad("url", &error))?;
-        let http = match previous.filter(|previous| previous.ca == ca) {
-            Some(previous) => previous.http.clone(),
-            None => Certificate::from_pem_bundle(ca.as_bytes())
-                .and_then(|roots| reqwest::Client::builder().tls_certs_only(roots).https_only(true).no_proxy().build())
-                .map_err(|error| bad("ca.crt", &error))?,
+        let client = |idle_connections| {
+            let builder =
+                reqwest::Client::builder().https_only(true).no_proxy().pool_max_idle_per_host(idle_connections);
+            Certificate::from_pem_bundle(ca.as_bytes())
+                .and_then(|roots| builder.tls_certs_only(roots).build())
+                .map_err(|error| bad("ca.crt", &error))
         };
-        Ok(Self { http, url, token, ca, read_at: Moment::now() })
+        let (pooled, fresh) = match previous.filter(|previous| previous.ca == ca) {
+            Some(previous) => (previous.pooled.clone(), previous.fresh.clone()),
+            None => (client(usize::MAX)?, client(0)?),
+        };
+        Ok(Self { pooled, fresh, url, token, ca, read_at: Moment::now() })
     }
 
-    pub fn request(&self, method: reqwest::Method, path: &[&str]) -> RequestBuilder {
+    fn request(&self, method: Method, path: &[&str], resent: bool) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["v1", "locks"]).extend(path);
         }
-        self.http.request(method, url).bearer_auth(&self.token)
+        // Every idle connection may lead to the replica that has just failed.
+        let http = if resent { &self.fresh } else { &self.pooled };
+        http.request(method, url).bearer_auth(&self.token)
     }
 }
 
@@ -83,34 +94,39 @@ impl Transport {
         endpoint.clone()
     }
 
-    /// A Service keeps routing to a replica that hangs or whose node is gone. So a request that is not answered in
-    /// `server_time` is sent again on another connection, every twentieth of the lease, and the first answer counts.
+    /// A Service keeps routing to a replica that hangs or whose node is gone. So a request that is not answered by
+    /// `due` is sent again on a new connection, every twentieth of the lease, and the first answer counts.
     pub async fn call<T: DeserializeOwned>(
         &self,
-        request: impl Fn(&Endpoint) -> RequestBuilder,
-        server_time: Duration,
+        (method, path): (Method, &[&str]),
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+        due: Moment,
         lease: Duration,
     ) -> Result<Answer<T>> {
+        let copy = |resent| send(fill(self.endpoint().request(method.clone(), path, resent)));
+        // Slower with each copy, so that an overloaded operator is not buried.
         let spacing = (lease / 20).clamp(Duration::from_millis(50), Duration::from_millis(250));
-        let give_up = Moment::now() + server_time + PERSIST;
-        let mut copies = FuturesUnordered::from_iter([send(request(&self.endpoint()))]);
-        let (mut next_copy, mut resent) = (Moment::now() + server_time + spacing, false);
+        let pause = |resends: u32| spacing * (1 + resends / 6);
+        let (mut copies, mut resends) = (FuturesUnordered::from_iter([copy(false)]), 0);
+        let (mut next_copy, give_up) = (due + spacing, due + PERSIST);
         let mut trouble = "no replica of the operator answered".to_owned();
         loop {
             tokio::select! {
                 biased;
                 Some(answer) = copies.next() => {
-                    (trouble, next_copy) = match answer {
-                        Ok((Err(Refusal { reason: Reason::Unavailable, message, .. }), _)) => (message, Moment::now() + spacing),
-                        Ok((reply, sent)) => return Ok(Answer { reply, sent, resent }),
-                        Err(error) => (describe(&error), next_copy.min(Moment::now() + AFTER_FAILURE)),
+                    let soon = Moment::now() + if resends < QUICK_RESENDS { AFTER_FAILURE } else { pause(resends) };
+                    next_copy = next_copy.min(soon);
+                    trouble = match answer {
+                        Ok((Err(Refusal { reason: Reason::Unavailable, message, .. }), _)) => message,
+                        Ok((reply, sent)) => return Ok(Answer { reply, sent, resent: resends > 0 }),
+                        Err(error) => describe(&error),
                     };
                 }
                 () = give_up.reached() => return Err(Error::Unavailable(trouble)),
                 () = next_copy.reached() => {
-                    copies.push(send(request(&self.endpoint())));
-                    // Slower with each copy under way, so that an overloaded operator is not buried.
-                    (next_copy, resent) = (Moment::now() + spacing * (1 + copies.len() as u32 / 4), true);
+                    copies.push(copy(true));
+                    resends += 1;
+                    next_copy = Moment::now().max(due) + pause(resends);
                 }
             }
         }
