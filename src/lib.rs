@@ -30,6 +30,8 @@ pub mod cli;
 #[cfg(feature = "client")]
 pub mod gateway;
 pub mod grant;
+#[cfg(feature = "operator")]
+mod inject;
 pub mod lease;
 pub mod lock;
 #[cfg(feature = "operator")]

@@ -2,6 +2,7 @@
 
 mod check;
 mod copy_to;
+mod inject;
 mod nested;
 mod probe;
 mod redis;
@@ -40,6 +41,8 @@ enum Verb {
     Check(check::Args),
     /// A container probe that passes on a standby, and makes the real check on the holder
     Probe(probe::Args),
+    /// Rewrite the workloads in a manifest to run under a lock, and print it
+    Inject(Box<inject::Args>),
     /// Copy this program into a folder, from an init container
     CopyTo(copy_to::Args),
     /// Print completions for a shell
@@ -78,6 +81,7 @@ fn dispatch(verb: Verb) -> Result<u8> {
         Verb::Run(args) => on_one_thread(run::run(*args)),
         Verb::Check(args) => check::run(&args),
         Verb::Probe(args) => on_one_thread(probe::run(args)),
+        Verb::Inject(args) => inject::run(*args),
         Verb::CopyTo(args) => copy_to::run(&args),
         Verb::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,19 +1,21 @@
 //! `holdfast probe`
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::grant::{Moment, parse_duration};
+use crate::inject::{POD_HOST, POD_IP_VARIABLE};
 use crate::supervise::keeper::{Duty, duty};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("check").required(true)))]
 pub struct Args {
-    /// Pass if a GET of this URL gives a status from 200 to 399; like the kubelet, it does not check certificates
+    /// Pass if a GET of this URL gives a status from 200 to 399; like the kubelet, it does not check certificates.
+    /// The host `pod` stands for $HOLDFAST_POD_IP
     #[arg(long, value_name = "URL", group = "check")]
     http: Option<reqwest::Url>,
     /// A header for --http
@@ -52,15 +54,28 @@ pub async fn run(args: Args) -> Result<u8> {
     Ok(0)
 }
 
+/// The host as it goes before `:PORT`.
+fn resolve(host: &str) -> String {
+    match std::env::var(POD_IP_VARIABLE).ok().and_then(|text| text.parse().ok()) {
+        _ if host != POD_HOST => host.into(),
+        Some(IpAddr::V4(ip)) => ip.to_string(),
+        Some(IpAddr::V6(ip)) => format!("[{ip}]"),
+        None => "localhost".into(),
+    }
+}
+
 async fn connect(target: &str) -> Result<()> {
-    let address = if target.contains(':') { target.into() } else { format!("localhost:{target}") };
+    let (host, port) = target.rsplit_once(':').unwrap_or((POD_HOST, target));
+    let address = format!("{}:{port}", resolve(host));
     tokio::net::TcpStream::connect(&address).await.map(drop).with_context(|| format!("cannot connect to {address}"))
 }
 
 async fn get(url: &reqwest::Url, headers: &[String]) -> Result<()> {
     crate::use_ring();
+    let mut url = url.clone();
+    url.set_host(Some(&resolve(url.host_str().context("write the URL as http://HOST:PORT/PATH")?)))?;
     // The kubelet follows a redirect to the same host, and takes any other for a success.
-    let host = Arc::new(url.host_str().map(str::to_owned));
+    let host = url.host_str().map(str::to_owned);
     let redirects = reqwest::redirect::Policy::custom(move |next| match next.url().host_str() == host.as_deref() {
         true if next.previous().len() > 10 => next.error("more than 10 redirects"),
         true => next.follow(),
