@@ -1,5 +1,7 @@
 //! A standalone Redis that loses its data.
 
+use holdfast::grant::Owner;
+use holdfast::lease::{Ask, Key, Outcome, Place, Request, Store, Terms};
 use holdfast::{Acquisition, Denial, Options, Released};
 
 use crate::harness::*;
@@ -12,6 +14,7 @@ on_each_flavour!(
     no_grants_overlap_after_a_flush,
     no_grants_overlap_after_an_eviction,
     a_holder_works_on_with_its_token_through_each_kind_of_loss,
+    a_new_token_for_a_lease_that_outlived_a_loss_never_shortens_it,
 );
 
 fn flush(redis: &mut Server) {
@@ -72,6 +75,25 @@ async fn a_holder_works_on_with_its_token_through_each_kind_of_loss(mut redis: S
         assert!(matches!(denial(&locks, "another").await, Denial::Recovering(_)));
     }
     assert_eq!((inner.release().await, guard.release().await), (Released::Yes, Released::Yes));
+}
+
+async fn a_new_token_for_a_lease_that_outlived_a_loss_never_shortens_it(redis: Server) {
+    let (store, key, owner) = (Store::new(trusting(&redis.url())).unwrap(), Key::new("job").unwrap(), Owner::random());
+    let acquire = async |lease| loop {
+        let terms = Terms { lease: ms(lease), max_hold: None, recovery_wait: ms(50) };
+        let place = Place { id: owner.clone(), patience: ms(0), priority: 0 };
+        let ask = Ask { owner: owner.clone(), details: String::new(), terms, place, once: None, announce: false };
+        match store.call(&key, &Request::Acquire(ask)).await.unwrap() {
+            Outcome::Granted(confirmed) => break confirmed.token(),
+            _ => tokio::time::sleep(ms(20)).await,
+        }
+    };
+    let first = soon(acquire(600_000)).await;
+    let promised: u64 = redis.ask("PEXPIRETIME job");
+    redis.run("DEL holdfast:marker");
+    let second = soon(acquire(1000)).await;
+    assert!(second > first && token_in(&redis, "job") == Some(second));
+    assert!(redis.ask::<u64>("PEXPIRETIME job") >= promised);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -14,11 +14,9 @@ local field, token, holding = holder()
 local first = first_waiter()
 
 if now >= opens then
-  if holding == owner and token < opens then
-    -- It is older than a loss of data, so a greater token may have been issued and forgotten.
-    redis.call('DEL', LOCK)
-    field, first = nil, nil
-  elseif holding == owner then
+  -- The owner's lease is older than a loss of data, so a greater token may have been issued and forgotten.
+  local reissue = holding == owner and token < opens
+  if holding == owner and not reissue then
     local ttl = time_to_live(lease, max_hold, token, now)
     if ttl > 0 then
       dequeue(place)
@@ -27,7 +25,7 @@ if now >= opens then
     end
   end
 
-  if not field and (not first or first == place) then
+  if reissue or not field and (not first or first == place) then
     token = math.max(last + 1, now)
     redis.call('HSET', MARKER, 'last', digits(token))
     if COUNTER then
@@ -36,8 +34,11 @@ if now >= opens then
       redis.call('SET', COUNTER, digits(token))
     end
     local ttl = time_to_live(lease, max_hold, token, now)
+    -- The old lease's end may have been promised to the holder.
+    local promised = reissue and redis.call('PTTL', LOCK) or 0
+    if reissue then redis.call('DEL', LOCK) end
     redis.call('HSET', LOCK, field_of(token, owner, details), '1')
-    redis.call('PEXPIRE', LOCK, digits(ttl))
+    redis.call('PEXPIRE', LOCK, digits(math.max(ttl, promised)))
     if first then dequeue(place) end
     if announce then redis.pcall(publish, channel, '') end
     return {'granted', token, ttl, '', 0, since}
