@@ -1,0 +1,185 @@
+//! The locks and pods of one namespace, and which pods concern which lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Lock, Pod};
+use crate::grant::Moment;
+
+/// How long a deleted pod is remembered, for its proof of death and to refuse its token.
+pub const POD_MEMORY: Duration = Duration::from_secs(150);
+
+pub type Name = Arc<str>;
+
+#[derive(Debug, Default)]
+pub struct Namespace {
+    pub name: Name,
+    locks: BTreeMap<Name, Arc<Lock>>,
+    /// By the name of a lock: those that contend for it through `lockRef`.
+    referrers: BTreeMap<String, BTreeSet<Name>>,
+    /// By the name that gives the key: changed or deleted locks, until their grants are over.
+    former_locks: BTreeMap<String, Vec<(Arc<Lock>, Moment)>>,
+    /// With the locks that each is a member of.
+    pods: BTreeMap<Name, (Arc<Pod>, Box<[Name]>)>,
+    /// By lock, present or not: the pods that it selects or has marked.
+    members: BTreeMap<Name, BTreeSet<Name>>,
+    /// By UID.
+    former_pods: BTreeMap<Box<str>, (Arc<Pod>, Moment)>,
+}
+
+fn concerns(name: &str, lock: Option<&Arc<Lock>>, pod: &Pod) -> bool {
+    lock.is_some_and(|lock| lock.selects(pod)) || pod.marked_for().any(|marked| marked == name)
+}
+
+impl Lock {
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.spec.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+}
+
+fn unlist<K: Ord + std::borrow::Borrow<str>>(index: &mut BTreeMap<K, BTreeSet<Name>>, key: &str, name: &str) {
+    if index.get_mut(key).is_some_and(|names| names.remove(name) && names.is_empty()) {
+        index.remove(key);
+    }
+}
+
+impl Namespace {
+    pub fn new(name: Name) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    pub fn lock(&self, name: &str) -> Option<&Arc<Lock>> {
+        self.locks.get(name)
+    }
+
+    pub fn locks(&self) -> impl Iterator<Item = (&Name, &Arc<Lock>)> {
+        self.locks.iter()
+    }
+
+    /// The last state of a lock that was deleted lately.
+    pub fn former_lock(&self, uid: &str) -> Option<&Lock> {
+        self.former_locks.values().flatten().rev().map(|(lock, _)| &**lock).find(|lock| lock.uid == uid)
+    }
+
+    /// Every name that needs looking after: locks, and marks that deleted ones left.
+    pub fn lock_names(&self) -> impl Iterator<Item = &Name> {
+        self.locks.keys().chain(self.members.keys())
+    }
+
+    pub fn pod(&self, name: &str) -> Option<&Arc<Pod>> {
+        self.pods.get(name).map(|(pod, _)| pod)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.values().map(|(pod, _)| pod)
+    }
+
+    /// That very pod, if it still exists.
+    pub fn same_pod(&self, name: &str, uid: &str) -> Option<&Arc<Pod>> {
+        self.pod(name).filter(|pod| *pod.uid == *uid)
+    }
+
+    /// The last state of a pod that was deleted lately.
+    pub fn former_pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        self.former_pods.get(uid).map(|(pod, _)| pod)
+    }
+
+    pub fn members(&self, lock: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.members.get(lock).into_iter().flatten().filter_map(|name| self.pod(name))
+    }
+
+    pub(super) fn locks_of(&self, pod: &str) -> &[Name] {
+        self.pods.get(pod).map_or(&[], |(_, locks)| locks)
+    }
+
+    pub(super) fn referrers(&self, lock: &str) -> impl Iterator<Item = &Name> + use<'_> {
+        self.referrers.get(lock).into_iter().flatten()
+    }
+
+    /// The longest lease that may be in force on the private key of `root`.
+    pub(super) fn longest_lease(&self, root: &str, now: Moment) -> Duration {
+        let present = self.referrers(root).map(|name| &**name).chain([root]).filter_map(|name| self.lock(name));
+        let former = self.former_locks.get(root).into_iter().flatten().filter(|(_, until)| now < *until);
+        present.chain(former.map(|(lock, _)| lock)).map(|lock| lock.longest_lease()).max().unwrap_or_default()
+    }
+
+    /// Adds, replaces or removes a lock.
+    pub(super) fn set_lock(&mut self, name: &Name, lock: Option<Arc<Lock>>, now: Moment) {
+        let old = match &lock {
+            Some(lock) => self.locks.insert(name.clone(), lock.clone()),
+            None => self.locks.remove(name),
+        };
+        if let Some(old) = &old {
+            let root = old.spec.lock_ref.as_deref().unwrap_or(name);
+            unlist(&mut self.referrers, root, name);
+            if lock.as_ref().is_none_or(|new| new.uid != old.uid || new.lease() < old.lease()) {
+                self.former_locks.entry(root.into()).or_default().push((old.clone(), old.grants_over(now)));
+            }
+        }
+        if let Some(root) = lock.as_ref().and_then(|lock| lock.spec.lock_ref.clone()) {
+            self.referrers.entry(root).or_default().insert(name.clone());
+        }
+        if old.as_ref().and_then(|it| it.spec.selector.as_ref()) != lock.as_ref().and_then(|it| it.spec.selector.as_ref()) {
+            self.gather_members(name, lock.as_ref());
+        }
+    }
+
+    fn gather_members(&mut self, name: &Name, lock: Option<&Arc<Lock>>) {
+        let before = self.members.remove(name).unwrap_or_default();
+        for (pod_name, (pod, locks)) in &mut self.pods {
+            let was_member = before.contains(pod_name);
+            let member = if was_member { concerns(name, lock, pod) } else { lock.is_some_and(|it| it.selects(pod)) };
+            if member != was_member {
+                *locks = locks.iter().filter(|other| *other != name).chain(member.then_some(name)).cloned().collect();
+            }
+            if member {
+                self.members.entry(name.clone()).or_default().insert(pod_name.clone());
+            }
+        }
+    }
+
+    /// Adds, replaces or removes a pod. Gives the locks that this concerns.
+    pub(super) fn set_pod(&mut self, name: &Name, pod: Option<Arc<Pod>>, now: Moment) -> Vec<Name> {
+        let (old, old_locks) = self.pods.remove(name).unzip();
+        let old_locks = old_locks.unwrap_or_default();
+        if let Some(old) = old.clone().filter(|old| pod.as_ref().is_none_or(|new| new.uid != old.uid)) {
+            self.former_pods.insert(old.uid.clone(), (old, now + POD_MEMORY));
+        }
+        let mut locks = Vec::new();
+        if let Some(pod) = pod {
+            // Most changes leave the labels alone, and need no search through every lock.
+            if old.is_some_and(|old| old.labels == pod.labels) {
+                locks.extend(old_locks.iter().filter(|it| concerns(it, self.lock(it), &pod)).cloned());
+            } else {
+                locks.extend(self.locks.iter().filter(|(_, lock)| lock.selects(&pod)).map(|(name, _)| name.clone()));
+            }
+            for marked in pod.marked_for() {
+                if !locks.iter().any(|known| **known == *marked) {
+                    locks.push(marked.into());
+                }
+            }
+            for lock in &locks {
+                self.members.entry(lock.clone()).or_default().insert(name.clone());
+            }
+            self.pods.insert(name.clone(), (pod, locks.as_slice().into()));
+        }
+        for left in old_locks {
+            if !locks.contains(&left) {
+                unlist(&mut self.members, &left, name);
+                locks.push(left);
+            }
+        }
+        locks
+    }
+
+    /// Drops memories that have served their time, and says whether anything is left.
+    pub(super) fn forget(&mut self, now: Moment) -> bool {
+        self.former_pods.retain(|_, (_, until)| now < *until);
+        self.former_locks.retain(|_, locks| {
+            locks.retain(|(_, until)| now < *until);
+            !locks.is_empty()
+        });
+        !(self.locks.is_empty() && self.pods.is_empty() && self.former_pods.is_empty() && self.former_locks.is_empty())
+    }
+}

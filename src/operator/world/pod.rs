@@ -1,0 +1,140 @@
+//! The little that Holdfast keeps of a pod, and what it proves.
+
+use std::sync::Arc;
+
+use crate::grant::GrantNote;
+use crate::resource::{Eligibility, GRANT_PREFIX, HELD_PREFIX, Labels};
+
+/// A container that keeps ending within this many seconds is in a crash loop.
+const SHORT_RUN: i64 = 60;
+
+/// Times are Unix seconds; those of containers are by the node's clock.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: Arc<str>,
+    pub uid: Box<str>,
+    pub version: Box<str>,
+    pub node: Arc<str>,
+    pub created: i64,
+    pub labels: Labels,
+    /// The grant annotations, with their full names.
+    pub grants: Vec<(String, String)>,
+    pub priority: i8,
+    pub cost: Cost,
+    pub terminating: bool,
+    pub ready: bool,
+    pub phase: Phase,
+    pub containers: Box<[Container]>,
+}
+
+/// Who set the pod's deletion cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cost {
+    #[default]
+    Unset,
+    Holdfast,
+    User,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    /// Succeeded or Failed, as reported by the kubelet.
+    Ended,
+    /// Failed, by the word of someone who cannot see the containers.
+    WrittenOff,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Container {
+    pub name: Box<str>,
+    /// Not an init, sidecar or ephemeral container.
+    pub regular: bool,
+    pub state: State,
+    pub restarts: u32,
+    /// The start and the end of the latest run whose end the kubelet saw.
+    pub last_run: Option<(i64, i64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Waiting,
+    BackingOff,
+    Running {
+        since: i64,
+    },
+    Terminated,
+    /// The kubelet lost track of it.
+    Unknown,
+}
+
+impl Container {
+    fn runs(&self) -> bool {
+        matches!(self.state, State::Running { .. })
+    }
+
+    /// The kubelet rounds times down, so this errs towards no.
+    fn ended_after(&self, millis: u64) -> bool {
+        self.last_run.is_some_and(|(_, end)| i128::from(end) * 1000 > i128::from(millis))
+    }
+}
+
+impl Pod {
+    pub fn grant_text(&self, lock: &str) -> Option<&str> {
+        self.grants.iter().find(|(name, _)| name.strip_prefix(GRANT_PREFIX) == Some(lock)).map(|(_, text)| &**text)
+    }
+
+    /// The pod's grant of `lock`, expired or not. One that was written for another pod is none.
+    pub fn note(&self, lock: &str) -> Option<GrantNote> {
+        self.grant_text(lock)?.parse().ok().filter(|note: &GrantNote| *note.pod == *self.name)
+    }
+
+    /// The locks whose holder label it has.
+    pub fn labelled_for(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().filter_map(|(key, _)| key.strip_prefix(HELD_PREFIX))
+    }
+
+    /// The locks that have left a label or an annotation on it.
+    pub fn marked_for(&self) -> impl Iterator<Item = &str> {
+        self.labelled_for().chain(self.grants.iter().filter_map(|(name, _)| name.strip_prefix(GRANT_PREFIX)))
+    }
+
+    pub fn is_eligible(&self, eligibility: Eligibility) -> bool {
+        let running = self.phase == Phase::Running && self.containers.iter().all(|it| !it.regular || it.runs());
+        running && !self.terminating && (self.ready || eligibility == Eligibility::Running)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.terminating && self.containers.iter().any(Container::runs)
+    }
+
+    /// Also between two crashes, when it may look healthy.
+    pub fn is_crash_looping(&self, node_second: i64) -> bool {
+        self.containers.iter().any(|container| match (container.state, container.last_run) {
+            (State::BackingOff, _) => true,
+            (State::Running { since }, Some((start, end))) => {
+                container.restarts >= 2 && end - start < SHORT_RUN && node_second - since < SHORT_RUN
+            }
+            _ => false,
+        })
+    }
+
+    /// Proof that nothing in the pod runs, or ever will again.
+    pub fn is_dead(&self) -> bool {
+        self.phase == Phase::Ended && !self.containers.iter().any(|it| it.runs() || it.state == State::Unknown)
+    }
+
+    /// Proof that a process is gone which was running at `millis`, in the named container or else in any.
+    pub fn has_outlived(&self, container: Option<&str>, millis: u64) -> bool {
+        match container {
+            Some(name) => self.containers.iter().any(|it| *it.name == *name && it.ended_after(millis)),
+            None => {
+                let over = |it: &Container| it.ended_after(millis) || (!it.regular && it.state == State::Terminated);
+                self.containers.iter().any(|it| it.regular) && self.containers.iter().all(over)
+            }
+        }
+    }
+}
