@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::run::{Args, status};
-use crate::grant::{Claim, Error, Grant, Lease, Moment, Owner, Renewal, Token};
+use crate::grant::{Claim, Error, Grant, Moment, Owner, Renewal, Token};
 use crate::lock::{Guard, Locks};
 use crate::supervise::{Supervisor, tree};
 
@@ -16,6 +16,9 @@ const VARIABLE: &str = "HOLDFAST_HELD";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Held {
     lock: String,
+    /// The Redis URL without its credentials, or nothing for the operator.
+    source: String,
+    lease: Duration,
     owner: String,
     token: Token,
     pid: i32,
@@ -33,6 +36,8 @@ impl Held {
     pub fn of(args: &Args, guard: &Guard) -> Self {
         Self {
             lock: guard.name().into(),
+            source: args.source(),
+            lease: guard.validity().borrow().grant().lease,
             owner: guard.owner().as_str().into(),
             token: guard.token(),
             pid: rustix::process::getpid().as_raw_pid(),
@@ -62,11 +67,11 @@ pub async fn reenter(args: &Args, name: &str, locks: &Locks, supervisor: &mut Su
         let claim =
             Claim { name: name.into(), owner: Owner::recorded(&outer.owner), max_hold: outer.max_hold, once: None };
         // An ended grant, so that only the outer `run` ever takes the lease back.
-        let lease = Lease::default().get();
+        let lease = outer.lease;
         let grant = Grant { token: outer.token, valid_until: Moment::BOOT, lease, last: false, receipt: String::new() };
         let count = |holds| locks.source().renew(&claim, &grant, Some(holds));
-        // The same name on another Redis is another lock.
-        if matches!(count(outer.holds).await?, Renewal::Lost) {
+        // The same name on another Redis is another lock. The same Redis may have forgotten this one for a moment.
+        if outer.source != args.source() && matches!(count(outer.holds).await?, Renewal::Lost) {
             continue;
         }
         ensure!(

@@ -46,7 +46,8 @@ pub struct RedisArgs {
 }
 
 fn password(file: Option<&PathBuf>, variable: &str) -> Option<Password> {
-    file.cloned().map(Password::File).or_else(|| std::env::var(variable).ok().map(Password::Text))
+    let text = || std::env::var(variable).ok().filter(|text| !text.is_empty());
+    file.cloned().map(Password::File).or_else(|| text().map(Password::Text))
 }
 
 impl RedisArgs {

@@ -63,13 +63,26 @@ pub async fn run(args: Args) -> Result<u8> {
         Error::Invalid("--min-hold is at most 168h".into())
     );
     let mut supervisor = Supervisor::prepare(&args.command).context("cannot start the command's keeper")?;
-    if let Some(path) = &args.grant_file {
-        return follow_file(&args, &super::check::grant_file(path), &mut supervisor).await;
-    }
+    let status = match &args.grant_file {
+        Some(path) => follow_file(&args, &super::check::grant_file(path), &mut supervisor).await,
+        None => follow_lock(&args, &mut supervisor).await,
+    }?;
+    supervisor.pass_on_interrupt(status);
+    Ok(status)
+}
+
+async fn follow_lock(args: &Args, supervisor: &mut Supervisor) -> Result<u8> {
     let locks = match args.redis.config()? {
         Some(config) => {
             let config =
                 RedisConfig { lease: args.lease.unwrap_or_default(), shared_counter: args.shared_counter, ..config };
+            if args.lease.is_some_and(|lease| lease > config.recovery_wait) {
+                let wait = show_duration(config.recovery_wait.get());
+                say(format_args!(
+                    "without Redis the command is stopped after {wait}, not after the lease; \
+                     to change that, raise --recovery-wait for every client of the key"
+                ));
+            }
             match supervisor.unless_signalled(Locks::connect_with(config)).await {
                 Ok(locks) => locks?,
                 Err(status) => return Ok(status),
@@ -77,7 +90,7 @@ pub async fn run(args: Args) -> Result<u8> {
         }
         None => Locks::in_pod().map_err(|error| Error::Invalid(format!("{error}, or give --redis URL")))?,
     };
-    let status = hold(&args, &locks, &mut supervisor).await;
+    let status = hold(args, &locks, supervisor).await;
     _ = tokio::time::timeout(Duration::from_millis(500), locks.settle()).await;
     status
 }
@@ -194,6 +207,10 @@ pub(super) fn status(ended: Ended, lock: impl std::fmt::Display) -> u8 {
 }
 
 impl Args {
+    pub(super) fn source(&self) -> String {
+        self.redis.config().ok().flatten().map(|config| config.url.to_string()).unwrap_or_default()
+    }
+
     fn wait_limit(&self) -> Option<Duration> {
         self.wait.or(self.skip.then_some(Duration::ZERO))
     }

@@ -35,6 +35,14 @@ pub(super) struct Address {
     pub port: u16,
 }
 
+impl Address {
+    /// Reads the `host:port` of a Cluster's redirection. An IPv6 host has no brackets there, and no host means this one.
+    pub fn redirected_to(&self, target: &str) -> Option<Self> {
+        let (host, port) = target.rsplit_once(':')?;
+        Some(Self { host: if host.is_empty() { &self.host } else { host }.into(), port: port.parse().ok()? })
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;

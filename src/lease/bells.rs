@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{PushInfo, PushKind};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -119,8 +119,8 @@ impl Drop for Listener {
     }
 }
 
-/// One connection for subscriptions. It is not the one for commands, where an unasked-for `sunsubscribe` from a
-/// Cluster would be taken for the reply to another lock's call.
+/// One connection for subscriptions. It is not the one for commands, where a miscounted confirmation would be taken
+/// for the reply to a lock's call.
 struct Subscriber {
     bells: Weak<Bells>,
     node: Arc<Node>,
@@ -166,32 +166,39 @@ impl Subscriber {
                 },
                 order = orders.recv() => match order {
                     None => return,
-                    Some(Order::Subscribe(topic)) => sent.push(self.send(connection, "SUBSCRIBE", topic)),
+                    Some(Order::Subscribe(topic)) => sent.push(send(connection, self.commands("SUBSCRIBE", &topic))),
                     Some(Order::DropIfIdle(topic)) => idle.push_back((Moment::now() + LINGER, topic)),
                 },
                 () = next_idle.reached(), if !idle.is_empty() => {
                     if let Some((_, topic)) = idle.pop_front().filter(|(_, topic)| self.forget_if_idle(topic)) {
-                        sent.push(self.send(connection, "UNSUBSCRIBE", topic));
+                        sent.push(send(connection, self.commands("UNSUBSCRIBE", &topic)));
                     }
                 }
                 Some(alive) = sent.next() => if !alive { return },
-                _ = check.tick() => if self.node.link_id() != Some(self.link) || Arc::strong_count(&self.node) == 1 { return },
+                _ = check.tick() => {
+                    if self.node.link_id() != Some(self.link) || Arc::strong_count(&self.node) == 1 {
+                        return;
+                    }
+                    // Or a connection that went silent would leave its waiters to poll for ever.
+                    sent.push(send(connection, (redis::pipe().cmd("PING").clone(), 1)));
+                }
             }
         }
     }
 
-    /// Says whether the connection still works. An ACL's refusal leaves the waiters to poll.
-    async fn send(&self, connection: &MultiplexedConnection, verb: &str, topic: Arc<str>) -> bool {
+    /// With the number of replies to wait for.
+    fn commands(&self, verb: &str, topic: &str) -> (redis::Pipeline, usize) {
         let verb = if self.sharded { format!("S{verb}") } else { verb.into() };
-        let commands = [REDISSON_CHANNEL, WAKE_CHANNEL].map(|prefix| {
-            let (mut connection, mut command) = (connection.clone(), redis::cmd(&verb));
-            command.arg([prefix, &topic].concat());
-            async move { command.exec_async(&mut connection).await }
-        });
-        futures::future::join_all(commands)
-            .await
-            .iter()
-            .all(|sent| sent.as_ref().err().is_none_or(|error| error.code().is_some()))
+        let mut commands = redis::pipe();
+        for prefix in [REDISSON_CHANNEL, WAKE_CHANNEL] {
+            commands.cmd(&verb).arg([prefix, topic].concat());
+        }
+        if verb != "SUNSUBSCRIBE" {
+            return (commands, 2);
+        }
+        // The `redis` crate takes no `sunsubscribe` for a reply, since a Cluster also sends them unasked.
+        commands.cmd("PING");
+        (commands, 1)
     }
 
     fn forget_if_idle(&self, name: &str) -> bool {
@@ -227,8 +234,16 @@ impl Subscriber {
             PushKind::Unsubscribe | PushKind::SUnsubscribe if topic.subscriber == Some(self.link) => {
                 topic.subscriber = None;
                 topic.ring_all();
+                if topic.listeners.is_empty() {
+                    state.topics.remove(name);
+                }
             }
             _ => {}
         }
     }
+}
+
+/// Says whether the connection still works. An ACL's refusal leaves the waiters to poll.
+async fn send(connection: &MultiplexedConnection, (commands, replies): (redis::Pipeline, usize)) -> bool {
+    connection.clone().req_packed_commands(&commands, 0, replies).await.is_ok()
 }

@@ -46,8 +46,11 @@ impl Direct {
     }
 
     fn tenancy<'a>(&'a self, key: &'a Key, claim: &'a Claim, grant: &Grant) -> Tenancy<'a> {
-        let take_back_as = (Moment::now() < grant.valid_until).then_some(self.details.as_str());
-        Tenancy { key, owner: &claim.owner, token: grant.token, terms: self.terms(claim), take_back_as }
+        let (terms, in_force) = (self.terms(claim), Moment::now() < grant.valid_until);
+        // A nested `run` records its hold with a copy of the grant, whose lease may be shorter than this client's.
+        let terms = if in_force { terms } else { Terms { lease: terms.lease.min(grant.lease), ..terms } };
+        let take_back_as = in_force.then_some(self.details.as_str());
+        Tenancy { key, owner: &claim.owner, token: grant.token, terms, take_back_as }
     }
 
     async fn wait(&self, claim: &Claim, deadline: Moment, report: Report<'_>) -> Result<Attempt> {

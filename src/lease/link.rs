@@ -16,8 +16,9 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::address::Address;
 use super::config::unreadable;
+use super::flight::Flight;
 use super::{Password, RedisConfig};
-use crate::grant::{Error, Moment, Result};
+use crate::grant::{Error, Result};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -29,9 +30,14 @@ pub(super) struct Dialer {
     db: u32,
 }
 
+/// A variable that is set to nothing names no user.
+fn named(user: Option<&str>) -> Option<String> {
+    user.map(str::trim).filter(|user| !user.is_empty()).map(Into::into)
+}
+
 impl Dialer {
     pub fn for_data(config: &RedisConfig) -> Self {
-        let user = config.user.clone().or_else(|| config.url.user.clone());
+        let user = named(config.user.as_deref()).or_else(|| config.url.user.clone());
         let password = config.password.clone().or_else(|| config.url.password.clone().map(Password::Text));
         Self { config: config.clone(), user, password, db: config.url.db }
     }
@@ -39,7 +45,7 @@ impl Dialer {
     /// A Sentinel without a password takes any password for a named default user.
     pub fn for_sentinels(config: &RedisConfig) -> Self {
         let password = config.sentinel_password.clone().or(Self::for_data(config).password);
-        let user = Some(config.sentinel_user.clone().unwrap_or_else(|| "default".into()));
+        let user = named(config.sentinel_user.as_deref()).or_else(|| password.as_ref().map(|_| "default".into()));
         Self { config: config.clone(), user, password, db: 0 }
     }
 
@@ -50,12 +56,13 @@ impl Dialer {
         pushes: Option<UnboundedSender<PushInfo>>,
     ) -> Result<MultiplexedConnection> {
         let mut session = RedisConnectionInfo::default().set_db(self.db.into()).set_skip_set_lib_name();
-        if let Some(password) = self.password.as_ref().map(Password::read).transpose()?.filter(|text| !text.is_empty())
-        {
-            session = session.set_password(password);
+        let password = self.password.as_ref().map(Password::read).transpose()?.filter(|text| !text.is_empty());
+        // Without a password the `redis` crate sends no AUTH, and a named user would act as the default one.
+        if password.is_some() || self.user.is_some() {
+            session = session.set_password(password.unwrap_or_default());
         }
         if let Some(user) = &self.user {
-            session = session.set_username(user.trim());
+            session = session.set_username(user);
         }
         let mut options = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
@@ -80,7 +87,7 @@ impl Dialer {
             };
             client.get_multiplexed_async_connection_with_config(&options).await
         };
-        connect.await.map_err(|error| explain(address, &error))
+        connect.await.map_err(|error| self.explain(address, &error))
     }
 
     fn certificates(&self) -> Result<Option<TlsCertificates>> {
@@ -97,35 +104,53 @@ impl Dialer {
         };
         Ok(Some(TlsCertificates { client_tls, root_cert: self.config.ca.as_ref().map(read).transpose()? }))
     }
+
+    /// One line on what went wrong, and whether trying again can help.
+    fn explain(&self, address: &Address, error: &RedisError) -> Error {
+        let said = error.detail().map_or_else(|| error.to_string(), str::to_owned);
+        match error.code() {
+            _ if PASSING.iter().any(|words| said.contains(words)) => {
+                Error::Unavailable(format!("Redis at {address} cannot serve now: {said}"))
+            }
+            _ if is_about_credentials(error) => {
+                Error::Refused(format!("Redis at {address} refused the user or password; check the credentials"))
+            }
+            Some("MOVED" | "CROSSSLOT") => {
+                Error::Refused(format!("Redis at {address} is part of a Cluster; begin its URL with redis+cluster://"))
+            }
+            // Redis repeats the arguments of a command that it does not know.
+            Some("ERR") if said.starts_with("unknown command") => Error::Refused(format!(
+                "the server at {address} does not know a command; check that its URL has the right scheme and port"
+            )),
+            Some("ERR" | "NOPERM" | "WRONGTYPE" | "DENIED") => {
+                Error::Refused(format!("Redis at {address} refused a command: {said}"))
+            }
+            Some(code) => Error::Unavailable(format!("Redis at {address} cannot serve now: {code} {said}")),
+            None if error.is_timeout() => {
+                Error::Unavailable(format!("Redis at {address} did not answer within {TIMEOUT:?}"))
+            }
+            None if error.is_connection_dropped() && !error.is_connection_refusal() => {
+                // A server that turns down a certificate often resets the connection before its reason is read.
+                let hint = if self.config.url.tls {
+                    "if it wants a client certificate, give one that it trusts"
+                } else {
+                    "if it takes only TLS, begin its URL with rediss"
+                };
+                Error::Unavailable(format!("Redis at {address} closed the connection; {hint}"))
+            }
+            None => Error::Unavailable(format!("cannot reach Redis at {address}: {error}")),
+        }
+    }
 }
+
+/// Troubles that pass, which Redis reports as it does a mistake. The last two come from inside a script on a Cluster.
+const PASSING: [&str; 3] = ["max number of clients", "non local key", "cluster is down"];
 
 fn is_about_credentials(error: &RedisError) -> bool {
-    error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
-}
-
-/// One line on what went wrong, and whether trying again can help.
-pub(super) fn explain(address: &Address, error: &RedisError) -> Error {
-    let said = error.detail().map_or_else(|| error.to_string(), str::to_owned);
-    match error.code() {
-        _ if is_about_credentials(error) => {
-            Error::Refused(format!("Redis at {address} refused the user or password; check the credentials"))
-        }
-        Some("MOVED" | "CROSSSLOT") => {
-            Error::Refused(format!("Redis at {address} is part of a Cluster; begin its URL with redis+cluster://"))
-        }
-        // Redis repeats the arguments of a command that it does not know.
-        Some("ERR") if said.starts_with("unknown command") => Error::Refused(format!(
-            "the server at {address} does not know a command; check that its URL has the right scheme and port"
-        )),
-        Some("ERR" | "NOPERM" | "WRONGTYPE" | "DENIED") if !said.starts_with("max number of clients") => {
-            Error::Refused(format!("Redis at {address} refused a command: {said}"))
-        }
-        Some(code) => Error::Unavailable(format!("Redis at {address} cannot serve now: {code} {said}")),
-        None if error.is_timeout() => {
-            Error::Unavailable(format!("Redis at {address} did not answer within {TIMEOUT:?}"))
-        }
-        None => Error::Unavailable(format!("cannot reach Redis at {address}: {error}")),
-    }
+    error.kind() == ErrorKind::AuthenticationFailed
+        || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+        // The `redis` crate drops the code of a failed SELECT.
+        || error.detail() == Some("Authentication required.")
 }
 
 /// One server, connected on demand.
@@ -133,7 +158,7 @@ pub(super) struct Node {
     pub address: Address,
     pub dialer: Arc<Dialer>,
     link: Mutex<Option<Arc<Link>>>,
-    last_failure: tokio::sync::Mutex<Option<(Moment, Error)>>,
+    dialling: Flight<Arc<Link>>,
 }
 
 pub(super) struct Link {
@@ -145,36 +170,30 @@ pub(super) struct Link {
 
 impl Node {
     pub fn new(address: Address, dialer: Arc<Dialer>) -> Arc<Self> {
-        Arc::new(Self { address, dialer, link: Mutex::default(), last_failure: tokio::sync::Mutex::default() })
+        Arc::new(Self { address, dialer, link: Mutex::default(), dialling: Flight::default() })
     }
 
     pub fn link_id(&self) -> Option<u64> {
         self.link.lock().as_ref().map(|link| link.id)
     }
 
-    /// Callers that arrive together share one attempt to connect, and its failure.
-    pub async fn link(&self) -> Result<Arc<Link>> {
+    pub async fn link(self: &Arc<Self>) -> Result<Arc<Link>> {
+        let current = self.link.lock().clone();
+        match current {
+            Some(link) => Ok(link),
+            None => Box::pin(self.dialling.join(self.clone().dial())).await,
+        }
+    }
+
+    async fn dial(self: Arc<Self>) -> Result<Arc<Link>> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let current = || self.link.lock().clone();
-        if let Some(link) = current() {
+        // Calls must keep their order, so a link that has just been made is not replaced.
+        if let Some(link) = self.link.lock().clone() {
             return Ok(link);
         }
-        let asked = Moment::now();
-        let mut last_failure = self.last_failure.lock().await;
-        if let Some(link) = current() {
-            return Ok(link);
-        }
-        if let Some((_, error)) =
-            last_failure.as_ref().filter(|(when, _)| asked.since(*when) < Duration::from_millis(20))
-        {
-            return Err(error.clone());
-        }
-        let connection = Box::pin(self.dialer.dial(&self.address, None))
-            .await
-            .inspect_err(|error| *last_failure = Some((Moment::now(), error.clone())))?;
+        let connection = self.dialer.dial(&self.address, None).await?;
         let link = Arc::new(Link { connection, id: IDS.fetch_add(1, Ordering::Relaxed), replies: AtomicU64::new(0) });
-        *self.link.lock() = Some(link.clone());
-        Ok(link)
+        Ok(self.link.lock().insert(link).clone())
     }
 
     /// Sends a command, and forgets the link if the failure is the link's.
@@ -199,12 +218,16 @@ impl Node {
     }
 
     /// For commands that are not about a lock.
-    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+    pub async fn query<T: FromRedisValue>(self: &Arc<Self>, command: &Cmd) -> Result<T> {
         let mut reply = self.send(&*self.link().await?, command).await;
         if reply.as_ref().is_err_and(|error| error.is_connection_dropped() && !error.is_timeout()) {
             reply = self.send(&*self.link().await?, command).await;
         }
-        reply.map_err(|error| explain(&self.address, &error))
+        reply.map_err(|error| self.explain(&error))
+    }
+
+    pub fn explain(&self, error: &RedisError) -> Error {
+        self.dialer.explain(&self.address, error)
     }
 }
 

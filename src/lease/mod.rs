@@ -8,6 +8,7 @@ mod bells;
 mod cluster;
 mod config;
 mod direct;
+mod flight;
 mod key;
 mod link;
 mod protocol;

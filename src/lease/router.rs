@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use redis::{ErrorKind, RedisResult, ServerErrorKind};
 
-use super::address::{Address, Layout};
+use super::address::Layout;
 use super::cluster::Cluster;
-use super::link::{Dialer, Link, Node, TIMEOUT, explain};
+use super::link::{Dialer, Link, Node, TIMEOUT};
 use super::sentinel::Sentinels;
 use super::{Call, Context, Key, RedisConfig, Reply, Request};
 use crate::grant::{Error, Moment, Result};
 
 pub(super) enum Router {
     Standalone(Arc<Node>),
-    Sentinel(Box<Sentinels>),
-    Cluster(Box<Cluster>),
+    Sentinel(Arc<Sentinels>),
+    Cluster(Arc<Cluster>),
 }
 
 pub(super) struct Routed {
@@ -30,8 +30,8 @@ impl Router {
             Layout::Standalone => {
                 Self::Standalone(Node::new(config.url.hosts[0].clone(), Arc::new(Dialer::for_data(config))))
             }
-            Layout::Sentinel { primary_name } => Self::Sentinel(Box::new(Sentinels::new(config, primary_name))),
-            Layout::Cluster => Self::Cluster(Box::new(Cluster::new(config))),
+            Layout::Sentinel { primary_name } => Self::Sentinel(Arc::new(Sentinels::new(config, primary_name))),
+            Layout::Cluster => Self::Cluster(Arc::new(Cluster::new(config))),
         }
     }
 
@@ -66,11 +66,10 @@ impl Router {
             let call = Call::new(key, request, Context { cluster: cluster.map(Cluster::node_timeout), trusted_until });
             let mut reply = run(&node, &link, &call).await;
             if let (Some(cluster), Err(error)) = (cluster, &reply)
-                && let (Some("ASK"), Some((host, port))) = (error.code(), error.redirect_node())
+                && let (Some("ASK"), Some((target, _slot))) = (error.code(), error.redirect_node())
+                && let Some(target) = node.address.redirected_to(target)
             {
-                let host = if host.is_empty() { &node.address.host } else { host };
-                reply =
-                    Box::pin(run_importing(&cluster.nodes.get(&Address { host: host.into(), port }), &call)).await?;
+                reply = Box::pin(run_importing(&cluster.nodes.get(&target), &call)).await?;
             }
             let error = match reply {
                 Ok(reply) if self.counts(&node).await? => return Ok(Routed { reply, resent }),
@@ -85,9 +84,9 @@ impl Router {
                 }
                 Err(error) if node.link_id() == Some(link.id) || error.is_timeout() => {
                     self.doubt();
-                    return Err(explain(&node.address, &error));
+                    return Err(node.explain(&error));
                 }
-                Err(error) => explain(&node.address, &error),
+                Err(error) => node.explain(&error),
             };
             self.doubt();
             if std::mem::replace(&mut resent, true) {
@@ -114,7 +113,7 @@ async fn run(node: &Node, link: &Link, call: &Call) -> RedisResult<Reply> {
 }
 
 /// Runs a call on the node that its slot is moving to.
-async fn run_importing(node: &Node, call: &Call) -> Result<RedisResult<Reply>> {
+async fn run_importing(node: &Arc<Node>, call: &Call) -> Result<RedisResult<Reply>> {
     let mut pipeline = redis::pipe();
     pipeline.cmd("ASKING").add_command(call.command(true));
     let replies =

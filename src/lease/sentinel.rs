@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::RedisConfig;
 use super::address::Address;
+use super::flight::Flight;
 use super::link::{Dialer, Node, Nodes};
 use crate::grant::{Error, Result};
 
@@ -23,8 +25,10 @@ pub(super) struct Sentinels {
     servers: Nodes,
     /// By Sentinel ID, so that one with two addresses has one vote.
     voters: Mutex<HashMap<String, Address>>,
+    /// There are at least this many, although one that is cut off from the start may know of none but itself.
+    fewest: AtomicUsize,
     primary: Mutex<Option<Arc<Node>>>,
-    looking: tokio::sync::Mutex<()>,
+    looking: Flight<Arc<Node>>,
 }
 
 impl Sentinels {
@@ -35,23 +39,24 @@ impl Sentinels {
             sentinels: Nodes::new(Dialer::for_sentinels(config)),
             servers: Nodes::new(Dialer::for_data(config)),
             voters: Mutex::default(),
+            fewest: AtomicUsize::new(config.url.hosts.len()),
             primary: Mutex::default(),
-            looking: tokio::sync::Mutex::default(),
+            looking: Flight::default(),
         }
     }
 
-    pub async fn primary(&self) -> Result<Arc<Node>> {
-        let known = || self.primary.lock().clone();
-        if let Some(primary) = known() {
-            return Ok(primary);
+    pub async fn primary(self: &Arc<Self>) -> Result<Arc<Node>> {
+        let known = self.primary.lock().clone();
+        match known {
+            Some(primary) => Ok(primary),
+            None => Box::pin(self.looking.join(self.clone().look())).await,
         }
-        let _looking = self.looking.lock().await;
-        if let Some(primary) = known() {
-            return Ok(primary);
-        }
+    }
+
+    async fn look(self: Arc<Self>) -> Result<Arc<Node>> {
         let address = match self.vote().await {
             Ok(address) => address,
-            Err(_) => Box::pin(self.discover()).await?,
+            Err(_) => self.discover().await?,
         };
         self.servers.retain(|server| *server == address);
         Ok(self.primary.lock().insert(self.servers.get(&address)).clone())
@@ -69,7 +74,7 @@ impl Sentinels {
     async fn vote(&self) -> Result<Address> {
         let voters: Vec<_> =
             self.voters.lock().iter().map(|(id, address)| (id.clone(), self.sentinels.get(address))).collect();
-        let electorate = voters.len().max(self.seeds.len());
+        let electorate = voters.len().max(self.fewest.load(Ordering::Relaxed));
         let mut answers: FuturesUnordered<_> = voters.iter().map(|(id, sentinel)| self.ask(id, sentinel)).collect();
         let mut votes = HashMap::<Address, usize>::new();
         let mut trouble = String::new();
@@ -91,7 +96,7 @@ impl Sentinels {
         )))
     }
 
-    async fn ask(&self, id: &str, sentinel: &Node) -> Result<Address> {
+    async fn ask(&self, id: &str, sentinel: &Arc<Node>) -> Result<Address> {
         let (my_id, primary) = (command(&["MYID"]), command(&["GET-MASTER-ADDR-BY-NAME", &self.primary_name]));
         // An address may have passed to another Sentinel, which must not vote twice.
         let (answered_by, named) =
@@ -133,6 +138,9 @@ impl Sentinels {
         let sentinel = self.sentinels.get(seed);
         let id = sentinel.query(&command(&["MYID"])).await?;
         let others: Vec<HashMap<String, String>> = sentinel.query(&command(&["SENTINELS", &self.primary_name])).await?;
+        let group: HashMap<String, String> = sentinel.query(&command(&["MASTER", &self.primary_name])).await?;
+        let quorum = group.get("quorum").and_then(|quorum| quorum.parse().ok());
+        self.fewest.fetch_max(quorum.unwrap_or_default(), Ordering::Relaxed);
         let other = |mut fields: HashMap<String, String>| {
             let address = Address { host: fields.remove("ip")?, port: fields.get("port")?.parse().ok()? };
             Some((fields.remove("runid")?, address))

@@ -70,6 +70,7 @@ pub fn keep(channel: RawFd, command: &[OsString]) -> io::Result<()> {
     // SAFETY: the supervisor left this descriptor open for this process, and nothing else here uses it.
     let channel = unsafe { UnixStream::from_raw_fd(channel) };
     fcntl_setfd(&channel, FdFlags::CLOEXEC)?;
+    super::signals::outlast()?;
     rustix::thread::set_name(PROCESS_NAME)?;
     set_child_subreaper(Some(getpid()))?;
     let (child_events, notifier) = UnixStream::pair()?;

@@ -3,11 +3,14 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Signal, WaitOptions, getpid, set_child_subreaper, wait};
+use signal_hook::consts::SIGINT;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -16,18 +19,20 @@ use tokio::sync::oneshot;
 use super::deadlines::Deadlines;
 use super::keeper::{Ended, Order, VERB, line};
 use super::signals::{self, Caught};
-use super::tree::signal_descendants;
+use super::tree::{self, signal_descendants};
 use crate::grant::{Moment, Token};
 
 /// A command that is ready to start. Made before the wait for a grant, so that a successor starts at once.
 pub struct Supervisor {
     keeper: UnixStream,
     signals: UnboundedReceiver<Caught>,
+    interrupted: Arc<AtomicBool>,
     childless: oneshot::Receiver<()>,
 }
 
 impl Supervisor {
     pub fn prepare(command: &[OsString]) -> io::Result<Self> {
+        tree::check_visible()?;
         set_child_subreaper(Some(getpid()))?;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         fcntl_setfd(&theirs, FdFlags::empty())?;
@@ -41,7 +46,15 @@ impl Supervisor {
             drop(gone);
         });
         ours.set_nonblocking(true)?;
-        Ok(Self { keeper: UnixStream::from_std(ours)?, signals: signals::catch()?, childless })
+        let (signals, interrupted) = (signals::catch()?, signals::note(SIGINT)?);
+        Ok(Self { keeper: UnixStream::from_std(ours)?, signals, interrupted, childless })
+    }
+
+    /// Dies of SIGINT where that ended the run, since a shell goes on with its script after any plain exit.
+    pub fn pass_on_interrupt(&self, status: u8) {
+        if i32::from(status) == 128 + SIGINT && self.interrupted.load(Ordering::SeqCst) {
+            signals::die_of(SIGINT);
+        }
     }
 
     /// Waits for `work`, unless a signal says to quit: that gives the exit status.

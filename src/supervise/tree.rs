@@ -34,6 +34,12 @@ impl Process {
     }
 }
 
+/// With another namespace's `/proc`, the command's processes would be missed and strangers signalled.
+pub fn check_visible() -> std::io::Result<()> {
+    let mine = std::fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string());
+    mine.then_some(()).ok_or_else(|| std::io::Error::other("mount /proc for this PID namespace"))
+}
+
 pub fn processes() -> Vec<Process> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)).collect()

@@ -16,7 +16,7 @@ async fn it_is_transparent_in_a_pipeline() {
         ("$RUN job -- printf '[%s]' '' 'a b' '$HOME' --skip", "[][a b][$HOME][--skip]"),
         ("$RUN job -- printf %s $'\\xff' | od -An -tx1", " ff\n"),
         ("$RUN job -- echo ran <&- 2>&-", "ran\n"),
-        ("diff <(ls /proc/self/fd) <($RUN job -- ls /proc/self/fd)", ""),
+        ("a=$(ls /proc/self/fd) b=$($RUN job -- ls /proc/self/fd); [[ $a == $b ]] || echo $b", ""),
         ("trap '' HUP; $RUN job -- sh -c 'kill -HUP $$; echo alive'", "alive\n"),
     ] {
         let exit = finish(&mut shell(&redis.url(), script)).await;

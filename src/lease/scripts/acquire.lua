@@ -37,8 +37,7 @@ if now >= opens then
     -- The old lease's end may have been promised to the holder.
     local promised = reissue and redis.call('PTTL', LOCK) or 0
     if reissue then redis.call('DEL', LOCK) end
-    redis.call('HSET', LOCK, field_of(token, owner, details), '1')
-    redis.call('PEXPIRE', LOCK, digits(math.max(ttl, promised)))
+    occupy(field_of(token, owner, details), '1', digits(math.max(ttl, promised)))
     if first then dequeue(place) end
     if announce then redis.pcall(publish, channel, '') end
     return {'granted', token, ttl, '', 0, since}

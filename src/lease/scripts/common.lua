@@ -16,10 +16,23 @@ local function field_of(token, owner, details) return 'holdfast ' .. digits(toke
 -- The field, token and owner in the lock. Only the field, perhaps empty, if another client holds it.
 local function holder()
   local fields = redis.pcall('HKEYS', LOCK)
-  if fields.err then return '' end
+  if fields.err then
+    if not string.find(fields.err, '^WRONGTYPE') then error(fields) end
+    return ''
+  end
   if not fields[1] then return nil end
   local token, owner = string.match(fields[1], '^holdfast (%d+) (%S+) ')
   return fields[1], tonumber(token), owner
+end
+
+-- A script that fails is not rolled back, and a lock without an end would be taken for ever.
+local function occupy(field, holds, ttl)
+  redis.call('HSET', LOCK, field, holds)
+  local expiry = redis.pcall('PEXPIRE', LOCK, ttl)
+  if expiry ~= 1 then
+    redis.call('DEL', LOCK)
+    error(expiry)
+  end
 end
 
 -- A token is the time at which its grant began, so the longest hold needs no record of its own.

@@ -21,8 +21,7 @@ end
 redis.call('DEL', LOCK)
 if keep ~= '0' then
   -- Under no owner, so that neither a late renewal nor the holder's death changes it.
-  redis.call('HSET', LOCK, field_of(held_token, '-', string.match(field, '^%S+ %S+ %S+ (.*)')), '1')
-  redis.call('PEXPIRE', LOCK, keep)
+  occupy(field_of(held_token, '-', string.match(field, '^%S+ %S+ %S+ (.*)')), '1', keep)
 else
   redis.pcall(publish, redisson_channel, '0')
 end

@@ -18,8 +18,7 @@ local forgotten = now < opens and token < opens
 if in_the_way or not forgotten or ttl <= 0 then return {'absent', 0, 0, '', 0, since} end
 
 redis.call('DEL', LOCK)
-redis.call('HSET', LOCK, field_of(token, owner, details), holds == '0' and '1' or holds)
-redis.call('PEXPIRE', LOCK, digits(ttl))
+occupy(field_of(token, owner, details), holds == '0' and '1' or holds, digits(ttl))
 if token > last then redis.call('HSET', MARKER, 'last', digits(token)) end
 if COUNTER and token > (tonumber(redis.call('GET', COUNTER)) or 0) then redis.call('SET', COUNTER, digits(token)) end
 return {'granted', token, ttl, '', 0, since}
