@@ -1,7 +1,7 @@
 IMAGE ?= holdfast:$(shell sed -n 's/^appVersion: //p' charts/holdfast/Chart.yaml)
 BUILDER ?= docker
 
-.PHONY: help demo test test-long lint generate image
+.PHONY: help demo test test-long chaos lint generate image
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -14,6 +14,10 @@ test: ## Run every test that this machine can
 
 test-long: ## Run the slow tests, and those of speed, on an idle machine
 	@tests/tools/test --long
+
+chaos: ## Check the promises under faults, as root; MINUTES, TOPOLOGY and SEED narrow it
+	cargo build --locked
+	@tests/tools/chaos
 
 lint: ## Check format and lints
 	@tests/tools/lint
