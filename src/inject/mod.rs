@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use documents::Document;
@@ -50,6 +50,11 @@ struct Workload {
 }
 
 pub fn inject(manifest: &str, settings: &Settings) -> Result<Injected> {
+    // Documents are split at line feeds, so a workload could hide in what looks like a comment.
+    let bare_return = manifest.lines().position(|line| line.trim_end().contains('\r'));
+    if let Some(index) = bare_return {
+        bail!("line {} has a carriage return with no line feed; save the manifest with LF or CRLF", index + 1);
+    }
     let (mut output, mut workloads, mut others) = (String::new(), Vec::new(), Vec::new());
     for document in Document::split(manifest) {
         let original = document.parse()?;

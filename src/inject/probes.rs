@@ -23,12 +23,12 @@ pub fn rewrite(container: &mut Value) -> Result<bool> {
         }
         let (handler, check) = check(probe, &container["ports"]).context(kind)?;
         let mut command = vec![BINARY.into(), "probe".into()];
-        if let ("livenessProbe", seconds @ 1..) = (kind, seconds_to_come_up(container)) {
+        if let ("livenessProbe", seconds @ 1..) = (kind, seconds_to_come_up(container)?) {
             command.push(format!("--startup={seconds}s"));
         }
         let probe = &mut container[kind];
         if handler != "exec" {
-            let timeout = number(probe, "timeoutSeconds", 1);
+            let timeout = number(probe, "timeoutSeconds", 1).context(kind)?;
             command.push(format!("--timeout={timeout}s"));
             probe["timeoutSeconds"] = timeout.saturating_add(SECONDS_TO_START).into();
             probe.as_object_mut().map(|probe| probe.shift_remove(handler));
@@ -39,18 +39,25 @@ pub fn rewrite(container: &mut Value) -> Result<bool> {
     Ok(any_network)
 }
 
+/// kubectl reads 5.0 as 5.
+fn whole(value: &Value) -> Option<u64> {
+    value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
+}
+
 /// Kubernetes takes 0 for the default.
-fn number(probe: &Value, field: &str, default: u64) -> u64 {
-    probe[field].as_u64().filter(|number| *number > 0).unwrap_or(default)
+fn number(probe: &Value, field: &str, default: u64) -> Result<u64> {
+    let value = &probe[field];
+    let number = if value.is_null() { Some(0) } else { whole(value) };
+    let number = number.with_context(|| format!("{field} is {value}; write a whole number without quotes"))?;
+    Ok(if number == 0 { default } else { number })
 }
 
 /// The kubelet counts these from the container's start; a successor's command starts long after that.
-fn seconds_to_come_up(container: &Value) -> u64 {
-    let startup = container.get("startupProbe").filter(|probe| !probe.is_null()).map_or(0, |probe| {
-        let tries = number(probe, "periodSeconds", 10).saturating_mul(number(probe, "failureThreshold", 3));
-        tries.saturating_add(number(probe, "initialDelaySeconds", 0))
-    });
-    startup.max(number(&container["livenessProbe"], "initialDelaySeconds", 0))
+fn seconds_to_come_up(container: &Value) -> Result<u64> {
+    let (startup, delay) = (&container["startupProbe"], |probe| number(probe, "initialDelaySeconds", 0));
+    let tries = number(startup, "periodSeconds", 10)?.saturating_mul(number(startup, "failureThreshold", 3)?);
+    let allowed = if startup.is_null() { 0 } else { tries.saturating_add(delay(startup)?) };
+    Ok(allowed.max(delay(&container["livenessProbe"])?))
 }
 
 /// The probe's kind of check, and the arguments that make the same one.
@@ -87,8 +94,8 @@ fn check(probe: &Value, ports: &Value) -> Result<(&'static str, Vec<String>)> {
 fn address(action: &Value, ports: &Value) -> Result<String> {
     let port = &action["port"];
     let named = entries(ports).iter().find(|entry| port.is_string() && entry["name"] == *port);
-    let number = named.map_or(port, |entry| &entry["containerPort"]).as_u64().or_else(|| text(port).parse().ok());
-    let number = number.filter(|number| (1..=65535).contains(number));
+    let port = named.map_or(port, |entry| &entry["containerPort"]);
+    let number = whole(port).or_else(|| text(port).parse().ok()).filter(|number| (1..=65535).contains(number));
     let number =
         number.with_context(|| format!("the port {port} is no port number, nor a name in the container's ports"))?;
     Ok(match text(&action["host"]) {

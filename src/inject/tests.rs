@@ -74,6 +74,13 @@ fn each_probe_makes_the_same_check_through_the_probe_verb() {
 }
 
 #[test]
+fn crlf_and_whole_numbers_with_a_point_give_the_same_probes() {
+    let saved = WEB.replace("8080", "8080.0").replace("Seconds: 4", "Seconds: 4.0").replace('\n', "\r\n");
+    let probe = |manifest| pod(manifest, &Settings::default())["containers"][0]["livenessProbe"].take();
+    assert_eq!(probe(&saved), probe(WEB));
+}
+
+#[test]
 fn every_kind_of_workload_is_rewritten_also_in_a_list() {
     let template = json!({"template": {"spec": {"containers": [{"name": "c", "command": ["work"]}]}}});
     let object =
@@ -155,6 +162,10 @@ fn what_cannot_be_rewritten_is_refused_with_the_cause() {
         (WEB.to_owned() + volume, "another volume named holdfast"),
         (WEB.to_owned() + "          volumeMounts: [{name: x, mountPath: /holdfast/}]\n", "/holdfast is taken"),
         (WEB.replace("template:", "templat:"), "it has no spec.template.spec"),
+        (WEB.replace("timeoutSeconds: 4", "timeoutSeconds: '4'"), "livenessProbe: timeoutSeconds is \"4\"; write a"),
+        (WEB.replace("periodSeconds: 5", "periodSeconds: 5s"), "periodSeconds is \"5s\""),
+        (WEB.replace("8080", "80800"), "the port 80800 is"),
+        (WEB.replace('\n', "\r"), "line 1 has a carriage return"),
         ("kind: Service\n".into(), "has no Deployment"),
         ("a: 1\n---\n# b\nb: c: d\n".into(), "line 4"),
     ] {
