@@ -85,8 +85,7 @@ async fn read<D: Directory, T: DeserializeOwned>(
         // Serde would read a list as the fields in their order.
         _ => return Err(Reason::BadRequest.because("the body is not a JSON object")),
     };
-    let body = serde_json::from_slice(json)
-        .map_err(|error| Reason::BadRequest.because(format!("the JSON body is not valid: {error}")))?;
+    let Json(body) = Json::from_bytes(json).map_err(|error| Reason::BadRequest.because(error.body_text()))?;
     Ok((caller, body))
 }
 
