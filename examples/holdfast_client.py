@@ -18,7 +18,7 @@ import threading
 import time
 import urllib.parse
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ VOLUME = Path(os.environ.get("HOLDFAST_VOLUME", "/var/run/holdfast"))
 PROCESS = {"container": os.environ.get("HOLDFAST_CONTAINER"), "startedAtMs": int(time.time() * 1000)}
 ROUND = 2.0  # The longest that the server holds an acquire with keepPlace.
 RETRY_AFTER = 0.1
+RELEASE_TRIES = 4
 
 
 class Refused(Exception):
@@ -45,13 +46,15 @@ def now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def post(path: str, body: dict[str, Any], timeout: float) -> dict[str, Any]:
+def post(path: str, body: dict[str, Any], timeout: float, connect: float = 1.0) -> dict[str, Any]:
     """The files rotate, so each call reads them. Each has a new connection, which may reach another replica."""
     url = urllib.parse.urlsplit((VOLUME / "url").read_text().strip())
     headers = {"Authorization": "Bearer " + (VOLUME / "token").read_text().strip()}
     tls = ssl.create_default_context(cafile=VOLUME / "ca.crt")
     try:
-        with closing(http.client.HTTPSConnection(url.netloc, timeout=timeout, context=tls)) as connection:
+        with closing(http.client.HTTPSConnection(url.netloc, timeout=connect, context=tls)) as connection:
+            connection.connect()  # A dead replica shows here, so this has a shorter limit.
+            connection.sock.settimeout(timeout)
             connection.request("POST", url.path.rstrip("/") + path, json.dumps(body), headers)
             response = connection.getresponse()
             reply: dict[str, Any] = json.load(response)
@@ -73,7 +76,6 @@ class Lock:
 
     def __enter__(self) -> "Lock":
         self._claim: dict[str, Any] = {"owner": uuid.uuid4().hex, "item": self._item}
-        self._timeout = 1.0
         try:
             grant, self._valid_until = self._acquire()
         except BaseException:
@@ -81,7 +83,6 @@ class Lock:
             raise
         self.token: int = grant["fencingToken"]
         self._claim |= {"fencingToken": self.token, "receipt": grant["receipt"]}
-        self._timeout = min(grant["leaseMs"] / 10_000, 1.0)
         self._leaving = threading.Event()
         self._renewer = threading.Thread(target=self._renew, args=(grant["leaseMs"] / 3000,), daemon=True)
         self._renewer.start()
@@ -112,7 +113,7 @@ class Lock:
             wait = min(left, ROUND)
             body = self._claim | {"waitMs": int(wait * 1000), "keepPlace": wait < left, "process": PROCESS}
             try:
-                grant = post(self._path + "/acquire", body, wait + self._timeout)
+                grant = post(self._path + "/acquire", body, wait + 2.0)
             except Refused as refusal:
                 if refusal.status not in (409, 429, 503) or now() >= deadline:
                     raise
@@ -129,7 +130,8 @@ class Lock:
         while not self._leaving.wait(pause) and self.held():
             sent = now()
             try:
-                grant = post(self._path + "/renew", self._claim | {"process": PROCESS}, self._timeout)
+                body = self._claim | {"process": PROCESS}
+                grant = post(self._path + "/renew", body, timeout=interval / 2, connect=interval / 10)
             except Refused as refusal:
                 if refusal.reason == "Lost":
                     with self._guard:
@@ -139,8 +141,14 @@ class Lock:
             with self._guard:
                 if now() < self._valid_until:  # A late reply revives nothing.
                     self._valid_until = max(self._valid_until, sent + grant["validForMs"] / 1000)
-            pause = grant["leaseMs"] / 3000
+            pause = interval = grant["leaseMs"] / 3000
 
     def _release(self) -> None:
-        with suppress(Refused):  # An unreleased lock is free when its lease ends.
-            post(self._path + "/release", self._claim, 1.0)
+        """If every try fails, the lock is free when its lease ends."""
+        for _ in range(RELEASE_TRIES):
+            try:
+                post(self._path + "/release", self._claim, 1.0)
+                return
+            except Refused as refusal:
+                if refusal.status not in (429, 503):
+                    return
