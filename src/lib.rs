@@ -43,7 +43,8 @@ pub use lock::{Acquisition, Guard, Locks, Options};
 
 /// Gives rustls its cryptography, unless the program has chosen some already.
 #[allow(deprecated, reason = "ring needs no C toolchain beyond cc, and links statically")]
-fn use_ring() {
+#[doc(hidden)]
+pub fn use_ring() {
     _ = rustls::crypto::ring::default_provider().install_default();
 }
 

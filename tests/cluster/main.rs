@@ -7,5 +7,6 @@
 
 mod elect;
 mod installation;
+mod request;
 mod steering;
 pub mod support;

@@ -77,10 +77,14 @@ impl Release {
     /// One command, split at white space, on the chart's Redis.
     #[track_caller]
     pub fn redis(&self, command: &str) -> Value {
-        let reply = kubectl(&format!("exec --namespace {} holdfast-redis-0 -- sh -c", self.namespace))
-            .arg(r#"REDISCLI_AUTH=$(cat /etc/holdfast/password) redis-cli --json "$@""#)
-            .words(&format!("- {command}"))
-            .ok();
+        self.redis_call(&command.split_whitespace().collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    pub fn redis_call(&self, words: &[&str]) -> Value {
+        let shell = kubectl(&format!("exec --namespace {} holdfast-redis-0 -- sh -c", self.namespace))
+            .arg(r#"REDISCLI_AUTH=$(cat /etc/holdfast/password) redis-cli --json "$@""#);
+        let reply = words.iter().fold(shell.arg("-"), Program::arg).ok();
         serde_json::from_str(&reply).expect(&reply)
     }
 }

@@ -36,9 +36,14 @@ impl LoopbackRedis {
 impl Namespace {
     /// An operator for the namespace of this name, which allows the keys `shared/`.
     pub fn operator(&self, redis: &LoopbackRedis) -> Program {
+        self.operator_at(redis, "127.0.0.1:0")
+    }
+
+    /// With the Request API at `address`.
+    pub fn operator_at(&self, redis: &LoopbackRedis, address: &str) -> Program {
         self.assert_unserved();
         holdfast(&format!("operator --namespace {0} --watch-namespace {0} --allow-key {0}=shared/", self.name))
-            .words(&format!("--redis {} --trust-new-redis --https 127.0.0.1:0 --http 127.0.0.1:0", redis.url))
+            .words(&format!("--redis {} --trust-new-redis --https {address} --http 127.0.0.1:0", redis.url))
     }
 }
 
