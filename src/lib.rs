@@ -55,6 +55,26 @@ pub async fn doctest_locks() -> Result<Locks> {
     Locks::connect_with(RedisConfig { trust_new_redis: true, ..RedisConfig::new(&url)? }).await
 }
 
+/// Text that is near to `samples`: pieces of them are cut out, swapped for each other, or for anything at all.
+#[cfg(test)]
+fn mangled(samples: &'static [&'static str]) -> impl proptest::strategy::Strategy<Value = String> {
+    use proptest::prelude::*;
+    let sample = || prop::sample::select(samples);
+    let piece = (sample(), 0..64usize, 0..8usize)
+        .prop_map(|(text, at, length)| text.chars().skip(at % (text.len() + 1)).take(length).collect::<String>());
+    let noise = prop::collection::vec(any::<char>(), 0..3).prop_map(String::from_iter);
+    let insert = prop_oneof![piece, noise, any::<i128>().prop_map(|number| (number >> (number & 127)).to_string())];
+    (sample(), prop::collection::vec((0..256usize, 0..6usize, insert), 0..4)).prop_map(|(text, edits)| {
+        let mut text: Vec<char> = text.chars().collect();
+        for (at, cut, insert) in edits {
+            let at = at % (text.len() + 1);
+            text.splice(at..(at + cut).min(text.len()), insert.chars());
+        }
+        String::from_iter(text)
+    })
+}
+
+/// `PROPTEST_CASES` sets how many cases each property gets.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

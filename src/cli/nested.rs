@@ -80,7 +80,7 @@ pub async fn reenter(args: &Args, name: &str, locks: &Locks, supervisor: &mut Su
                 && agrees(&args.min_hold, &outer.min_hold),
             Error::Invalid(format!("an outer run holds {name}; give --once, --max-hold and --min-hold to that one"))
         );
-        let inner = Held { holds: outer.holds + 1, ..outer };
+        let inner = Held { holds: outer.holds.saturating_add(1), ..outer };
         _ = count(inner.holds).await;
         let ended =
             supervisor.run(inner.token, inner.to_env(), lease / 5, futures::stream::iter([Moment::NEVER])).await;

@@ -41,6 +41,13 @@ mod tests {
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
+        fn fuzzed_text_is_refused_or_reads_back(text in crate::mangled(&["pod-1 1799087186657277 1799087216\r\n", "a 0 -1"])) {
+            if let Ok(note) = text.parse::<GrantNote>() {
+                assert_eq!(note.to_string().parse(), Ok(note));
+            }
+        }
+
+        #[test]
         fn a_note_reads_back_with_any_line_end(pod in "[a-z0-9.-]{1,63}", token: u64, expiry in 0..1i64 << 34, end in "(\r?\n)?") {
             let note = GrantNote { pod, token: Token(token), expiry };
             assert_eq!(format!("{note}{end}").parse(), Ok(note));

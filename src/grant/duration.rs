@@ -82,6 +82,14 @@ mod tests {
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
+        fn fuzzed_text_is_refused_or_can_be_shown(text in crate::mangled(&["1m30s", "1.5h", "500ms", "PT2H", "1s ago", "0"])) {
+            if let Ok(span) = parse_duration(&text) {
+                assert_eq!(parse_duration(&show_duration(span)).map(millis), Ok(millis(span)));
+            }
+            assert!(text.parse::<Lease>().iter().all(|lease| (1..=3600).contains(&lease.get().as_secs())));
+        }
+
+        #[test]
         fn a_shown_duration_reads_back(ms in 0..1u64 << 40) {
             let span = Duration::from_millis(ms);
             assert_eq!(parse_duration(&show_duration(span)), Ok(span));

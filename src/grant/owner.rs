@@ -45,3 +45,19 @@ impl FromStr for Owner {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn fuzzed_text_spells_no_other_pods_owner(text in crate::mangled(&["5cf23d39-0a1b_c", "an-owner@uid -"])) {
+            if let Ok(owner) = text.parse::<Owner>() {
+                assert_eq!(Owner::joined(owner.as_str(), "uid").parts(), Some((&*text, "uid")));
+                assert!(!text.contains(char::is_whitespace));
+            }
+        }
+    }
+}

@@ -1,9 +1,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::grant::{Error, Result};
+
+const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Where Redis is, and how it is laid out.
 ///
@@ -122,7 +124,9 @@ impl fmt::Display for RedisUrl {
         let (transport, db) = (if self.tls { "rediss" } else { "redis" }, self.db);
         match &self.layout {
             Layout::Standalone => write!(f, "{transport}://{hosts}/{db}"),
-            Layout::Sentinel { primary_name } => write!(f, "{transport}+sentinel://{hosts}/{primary_name}/{db}"),
+            Layout::Sentinel { primary_name } => {
+                write!(f, "{transport}+sentinel://{hosts}/{}/{db}", utf8_percent_encode(primary_name, ESCAPED_IN_NAMES))
+            }
             Layout::Cluster => write!(f, "{transport}+cluster://{hosts}"),
         }
     }
@@ -159,6 +163,24 @@ mod tests {
 
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
+        #[test]
+        fn fuzzed_urls_are_refused_or_name_the_same_servers_when_shown(text in crate::mangled(&[
+            "redis://cache:6379/2", "rediss://app:p%40ss@[::1]:7000", "redis+sentinel://:pw@a,b:1/ma%2Fin/2", "valkeys+cluster://a:1,b",
+        ])) {
+            if let Ok(url) = text.parse::<RedisUrl>() {
+                assert_eq!(url.to_string().parse(), Ok(RedisUrl { user: None, password: None, ..url }));
+            }
+        }
+
+        #[test]
+        fn fuzzed_redirections_name_a_host(text in crate::mangled(&["10.0.0.2:6379", "::1:7000", ":7000"])) {
+            let from = Address { host: "from".into(), port: 1 };
+            if let Some(to) = from.redirected_to(&text) {
+                assert!(text.starts_with(&to.host) || text.starts_with(':') && to.host == "from");
+                assert_eq!(text.rsplit(':').next().unwrap().parse(), Ok(to.port));
+            }
+        }
+
         #[test]
         fn a_password_is_never_shown(scheme in "redis|redis\\+sentinel|http", rest in "[a-c0-9:,/?\\[\\]% ]{0,12}") {
             let shown = format!("{:?}", format!("{scheme}://user:hunter2@{rest}").parse::<RedisUrl>());

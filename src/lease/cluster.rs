@@ -233,7 +233,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn any_slot_map_gives_a_shard_only_for_its_own_slots(reply in any_reply(), slot in 0..16_384u16) {
+        fn fuzzed_slot_maps_give_a_shard_only_for_its_own_slots(reply in any_reply(), slot in 0..16_384u16) {
             let view = View::read(&reply, &asked());
             assert!(view.shard(slot).is_none_or(|shard| shard.slots.contains(&slot) && !shard.primary.host.is_empty()));
         }

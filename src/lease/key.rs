@@ -140,6 +140,16 @@ mod tests {
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
+        fn fuzzed_names_keep_their_helpers_in_their_slot(
+            name in crate::mangled(&["stock/{eu}:é", "holdfast:lock", "a#1"]), item in crate::mangled(&["sku-42", "{%7B}#é"]),
+        ) {
+            for key in Key::new(&name).into_iter().flat_map(|key| key.item(&item).into_iter().chain([key])) {
+                assert!(key.as_str().starts_with(&name) && !key.as_str().starts_with("holdfast:"));
+                assert_eq!(hash_tag(&key.helper("queue")).map(slot_of), Some(key.slot()));
+            }
+        }
+
+        #[test]
         fn helpers_share_the_slot_of_their_lock(name in "[a{}:é ]{1,8}", item in "[a{}#%/é]{1,6}") {
             for key in Key::new(&name).into_iter().flat_map(|key| [key.item(&item).unwrap(), key.permit(2), key]) {
                 assert_eq!(hash_tag(&key.helper("queue")).map(slot_of), Some(key.slot()));

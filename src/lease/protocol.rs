@@ -257,3 +257,27 @@ impl Outcome {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn fuzzed_replies_grant_only_what_they_say_and_print_no_control_character(
+            kind in crate::mangled(&["granted", "held", "queued", "recovering", "forgot", "absent"]),
+            field in crate::mangled(&["holdfast 1799087186657277 an-owner@uid pod a | more", "holdfast 7 - done\n", "uuid:1"]),
+            numbers: (u64, i64, u32, u64),
+        ) {
+            let (sent, (token, millis, waiters, since)) = (Moment::BOOT + Duration::from_secs(9), numbers);
+            if let Ok(outcome) = Outcome::read(&(kind.clone(), token, millis, field, waiters, since), sent, sent) {
+                assert_eq!(matches!(outcome, Outcome::Granted(_)), kind == "granted");
+                assert!(!outcome.denial(sent).to_string().contains(char::is_control));
+                if let Outcome::Granted(confirmed) = outcome {
+                    assert!(confirmed.valid_until() <= sent + Duration::from_millis(millis.max(0).unsigned_abs()));
+                }
+            }
+        }
+    }
+}

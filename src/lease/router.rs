@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{ErrorKind, RedisResult, ServerErrorKind};
+use redis::{ErrorKind, RedisResult, ServerErrorKind, Value};
 
 use super::address::Layout;
 use super::cluster::Cluster;
@@ -106,10 +106,16 @@ impl Router {
 async fn run(node: &Node, link: &Link, call: &Call) -> RedisResult<Reply> {
     match node.send(link, &call.command(false)).await {
         Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-            node.send(link, &call.command(true)).await
+            decode(node.send(link, &call.command(true)).await?)
         }
-        reply => reply,
+        reply => decode(reply?),
     }
+}
+
+/// The holder's field is whatever bytes somebody left in the lock.
+fn decode(value: Value) -> RedisResult<Reply> {
+    let (kind, token, millis, field, waiters, since): (_, _, _, Vec<u8>, _, _) = redis::from_redis_value(value)?;
+    Ok((kind, token, millis, String::from_utf8_lossy(&field).into_owned(), waiters, since))
 }
 
 /// Runs a call on the node that its slot is moving to.
@@ -119,7 +125,5 @@ async fn run_importing(node: &Arc<Node>, call: &Call) -> Result<RedisResult<Repl
     let replies =
         redis::aio::ConnectionLike::req_packed_commands(&mut node.link().await?.connection.clone(), &pipeline, 1, 1)
             .await;
-    Ok(replies.and_then(|mut replies| {
-        Ok(redis::from_redis_value(replies.pop().unwrap_or(redis::Value::Nil).extract_error()?)?)
-    }))
+    Ok(replies.and_then(|mut replies| decode(replies.pop().unwrap_or(Value::Nil).extract_error()?)))
 }

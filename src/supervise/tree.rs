@@ -72,6 +72,13 @@ mod tests {
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
+        fn fuzzed_stat_lines_give_only_their_own_words(
+            stat in crate::mangled(&["9 (a b) S 4 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 250 0"]),
+        ) {
+            assert!(Process::parse(9, &stat).is_none_or(|process| stat.contains(&format!("({}) ", process.name))));
+        }
+
+        #[test]
         fn no_process_name_hides_its_parent(name in "[a() 1\n]{0,15}") {
             let process = Process::parse(9, &format!("9 ({name}) S 4 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 250 0")).unwrap();
             assert_eq!((process.name, process.parent, process.started), (name, 4, Moment::BOOT + Duration::from_millis(2500)));

@@ -93,8 +93,12 @@ impl Run {
         self.input.as_mut().unwrap().write_all(text.as_bytes()).await.unwrap();
     }
 
+    pub fn pid(&self) -> i32 {
+        self.child.id().unwrap().try_into().unwrap()
+    }
+
     pub fn signal(&self, which: Signal) {
-        signal(self.child.id().unwrap().try_into().unwrap(), which);
+        signal(self.pid(), which);
     }
 
     /// Also waits for every process that shares its output.

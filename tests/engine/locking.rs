@@ -227,6 +227,29 @@ async fn names_leave_no_key_but_a_shared_counter(redis: Server) {
     assert_eq!(keys(&redis), ["holdfast:marker", "redisson_lock_token:{job}"]);
 }
 
+/// The scripts parse the field that they find in a lock. Half of these are near misses of a Holdfast holder's.
+async fn leave_fuzzed_fields_alone(cases: u32) {
+    let redis = Server::start();
+    let (locks, mut admin, mut random) =
+        (connect(&redis.url()).await, redis.connection().unwrap(), fastrand::Rng::with_seed(1));
+    for _ in 0..cases {
+        let mut field = b"holdfast 1799087186657277 an-owner words".to_vec();
+        for _ in 0..random.u8(..4) {
+            let (at, byte) = (random.usize(..field.len()), random.u8(..));
+            let new = vec![if random.bool() { byte } else { b"9 -%"[usize::from(byte % 4)] }; random.usize(..30)];
+            field.splice(at..=at, new);
+        }
+        redis::pipe().del("job").hset("job", &field, 1).exec(&mut admin).unwrap();
+        let tried = locks.try_lock("job", Duration::ZERO).await;
+        assert!(matches!(tried, Ok(Acquisition::Denied(Denial::Held(_)))), "{}: {tried:?}", field.escape_ascii());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn any_field_in_a_lock_is_another_holder() {
+    leave_fuzzed_fields_alone(500).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_redis_grants_nothing_and_renews_its_holders() {
     let redis = Server::start();
@@ -241,6 +264,11 @@ async fn a_full_redis_grants_nothing_and_renews_its_holders() {
 
 mod long {
     use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn any_of_many_fields_in_a_lock_is_another_holder() {
+        leave_fuzzed_fields_alone(100_000).await;
+    }
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_million_names_leave_no_key() {

@@ -28,6 +28,7 @@ mod server;
 
 mod access;
 mod cluster;
+mod fencing;
 mod forgetting;
 mod grant_file;
 mod locking;

@@ -22,7 +22,7 @@ pub fn tool(path: &str) -> PathBuf {
     let cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let tools = variable("HOLDFAST_TOOLS").or_else(|| Some(cache()?.join("holdfast-tools")));
     let path = tools.expect("HOME is set").join(path);
-    assert!(path.exists(), "{} is missing; run tests/tools/install redis peers", path.display());
+    assert!(path.exists(), "{} is missing; run tests/tools/install redis peers postgres", path.display());
     path
 }
 

@@ -13,7 +13,7 @@ end
 
 local function field_of(token, owner, details) return 'holdfast ' .. digits(token) .. ' ' .. owner .. ' ' .. details end
 
--- The field, token and owner in the lock. Only the field, perhaps empty, if another client holds it.
+-- The field, token and owner in the lock. Only an empty field if another client holds it.
 local function holder()
   local fields = redis.pcall('HKEYS', LOCK)
   if fields.err then
@@ -22,7 +22,7 @@ local function holder()
   end
   if not fields[1] then return nil end
   local token, owner = string.match(fields[1], '^holdfast (%d+) (%S+) ')
-  return fields[1], tonumber(token), owner
+  return token and fields[1] or '', tonumber(token), owner
 end
 
 -- A script that fails is not rolled back, and a lock without an end would be taken for ever.
