@@ -55,6 +55,10 @@ pub async fn doctest_locks() -> Result<Locks> {
     Locks::connect_with(RedisConfig { trust_new_redis: true, ..RedisConfig::new(&url)? }).await
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
+
 /// Text that is near to `samples`: pieces of them are cut out, swapped for each other, or for anything at all.
 #[cfg(test)]
 fn mangled(samples: &'static [&'static str]) -> impl proptest::strategy::Strategy<Value = String> {

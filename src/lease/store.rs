@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::bells::Bells;
+use super::flight::Flight;
 use super::key::SLOTS;
 use super::link::TIMEOUT;
 use super::router::Router;
@@ -25,7 +26,7 @@ struct Shared {
     /// With `trust_new_redis`: when the first marker seen in each slot was made. A later one means a loss.
     first_markers: Option<Mutex<HashMap<u16, u64>>>,
     latest_marker: AtomicU64,
-    marking_slots: tokio::sync::Mutex<()>,
+    marking_slots: Flight<()>,
 }
 
 /// A grant that a holder wants extended or released.
@@ -55,7 +56,7 @@ impl Store {
             bells: Arc::default(),
             first_markers: config.trust_new_redis.then(Mutex::default),
             latest_marker: AtomicU64::new(0),
-            marking_slots: tokio::sync::Mutex::default(),
+            marking_slots: Flight::default(),
             config,
         })))
     }
@@ -69,7 +70,9 @@ impl Store {
     pub async fn call(&self, key: &Key, request: &Request) -> Result<Outcome> {
         let outcome = self.call_once(key, request).await?;
         if self.0.router.is_cluster() && matches!(outcome, Outcome::Recovering { noticed: true, .. }) {
-            Box::pin(self.mark_every_slot()).await;
+            // Waited for, since the program may be about to exit.
+            let marking = self.0.marking_slots.join(self.clone().mark_every_slot());
+            _ = Box::pin(tokio::time::timeout(TIMEOUT * 3, marking)).await;
         }
         Ok(outcome)
     }
@@ -93,13 +96,10 @@ impl Store {
     }
 
     /// Starts the wait in all slots at once, or the first lock in each would have to sit it out anew.
-    async fn mark_every_slot(&self) {
-        let Ok(_marking) = self.0.marking_slots.try_lock() else { return };
-        let slots = futures::stream::iter(0..SLOTS);
-        let marking = slots.for_each_concurrent(256, |slot| async move {
-            _ = self.call_once(&Key::probe(slot), &Request::LOOK).await
-        });
-        _ = tokio::time::timeout(TIMEOUT * 3, marking).await;
+    async fn mark_every_slot(self) -> Result<()> {
+        let mark = async |slot| _ = self.call_once(&Key::probe(slot), &Request::LOOK).await;
+        futures::stream::iter(0..SLOTS).for_each_concurrent(256, mark).await;
+        Ok(())
     }
 
     /// Extends a lease, taking it back if Redis has forgotten it.

@@ -65,6 +65,23 @@ async fn waiters_poll_where_the_acl_allows_no_channel() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_redis_with_too_many_clients_is_an_outage_and_no_wrong_password() {
+    let redis = Server::start_with(Flavour::Redis8, "requirepass secret\nmaxclients 1");
+    let url = format!("redis://:secret@{}", redis.address());
+    let _only = soon(async {
+        loop {
+            match holdfast::Locks::connect(&url).await {
+                Ok(locks) => break locks,
+                Err(error) => assert!(matches!(error, holdfast::Error::Unavailable(_)), "{error}"),
+            }
+        }
+    })
+    .await;
+    let error = holdfast::Locks::connect(&url).await.err().unwrap();
+    assert!(matches!(error, holdfast::Error::Unavailable(_)), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_database_has_its_own_locks() {
     let redis = Server::start();
     let _in_three = connect(&format!("{}/3", redis.url())).await.lock("job").await.unwrap();

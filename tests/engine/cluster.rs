@@ -6,6 +6,15 @@ use crate::command::Run;
 use crate::harness::*;
 use crate::server::{Flavour, Port, Server};
 
+on_groups!(
+    locks_work_in_every_shard_with_the_documented_acl,
+    the_wait_starts_in_every_slot_at_once_and_includes_the_node_timeout,
+    a_holder_works_on_with_its_token_when_its_primary_is_killed_before_it_replicates,
+    a_primary_that_wakes_up_deposed_grants_nothing,
+    a_holder_and_a_waiter_follow_their_slot_through_a_migration,
+    no_grants_overlap_when_a_slot_moves_without_its_keys,
+);
+
 const SLOT: u16 = 2906;
 
 struct Cluster {
@@ -14,12 +23,11 @@ struct Cluster {
 }
 
 impl Cluster {
-    async fn start() -> Self {
+    async fn start(flavour: Flavour) -> Self {
         let bus_ports: Vec<_> = (0..4).map(|_| Port::claim()).collect();
         // Until a test wants a failover, no load on the machine causes one.
         let settings = "cluster-enabled yes\ncluster-node-timeout 60000\ncluster-replica-validity-factor 0";
-        let start =
-            |bus: &Port| Server::start_with(Flavour::Redis8, &format!("{settings}\ncluster-port {}", bus.number));
+        let start = |bus: &Port| Server::start_with(flavour, &format!("{settings}\ncluster-port {}", bus.number));
         let nodes: Vec<_> = bus_ports.iter().map(start).collect();
         assert_eq!(nodes[0].ask::<u16>("CLUSTER KEYSLOT job"), SLOT);
         for (index, slots) in ["0 5000", "5001 10000", "10001 16383"].iter().enumerate() {
@@ -86,9 +94,8 @@ async fn patient(cluster: &Cluster) -> Locks {
     connect_with(config).await
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn locks_work_in_every_shard_with_the_documented_acl() {
-    let cluster = Cluster::start().await;
+async fn locks_work_in_every_shard_with_the_documented_acl(flavour: Flavour) {
+    let cluster = Cluster::start(flavour).await;
     for node in &cluster.nodes {
         node.run(&crate::access::documented_acl("holdfast"));
         node.run("ACL SETUSER holdfast +cluster|slots +asking +config|get +spublish +ssubscribe +sunsubscribe");
@@ -113,18 +120,16 @@ async fn locks_work_in_every_shard_with_the_documented_acl() {
     Run::on(&cluster.nodes[0].url(), "job", "echo ran").exit().await.refuses(75, "redis+cluster://");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn the_wait_starts_in_every_slot_at_once_and_includes_the_node_timeout() {
-    let cluster = Cluster::start().await;
+async fn the_wait_starts_in_every_slot_at_once_and_includes_the_node_timeout(flavour: Flavour) {
+    let cluster = Cluster::start(flavour).await;
     let locks = Locks::connect(&cluster.url()).await.unwrap();
     until(|| cluster.nodes[..3].iter().map(|node| node.ask::<u32>("DBSIZE")).sum::<u32>() == 16384).await;
     let Denial::Recovering(left) = denial(&locks, "job").await else { panic!("not recovering") };
     assert!((ms(30_001)..=ms(90_001)).contains(&left), "{left:?}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_holder_works_on_with_its_token_when_its_primary_is_killed_before_it_replicates() {
-    let mut cluster = Cluster::start().await;
+async fn a_holder_works_on_with_its_token_when_its_primary_is_killed_before_it_replicates(flavour: Flavour) {
+    let mut cluster = Cluster::start(flavour).await;
     let locks = patient(&cluster).await;
     cluster.nodes[0].run("ACL SETUSER default -psync -sync");
     cluster.nodes[3].run("CLIENT KILL TYPE master");
@@ -142,9 +147,8 @@ async fn a_holder_works_on_with_its_token_when_its_primary_is_killed_before_it_r
     assert!(soon(cluster.hasty().await.lock("job")).await.unwrap().token() > token);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_primary_that_wakes_up_deposed_grants_nothing() {
-    let cluster = Cluster::start().await;
+async fn a_primary_that_wakes_up_deposed_grants_nothing(flavour: Flavour) {
+    let cluster = Cluster::start(flavour).await;
     cluster.set_node_timeout(1500);
     let idle = connect(&cluster.url()).await;
     soon(idle.lock("job")).await.unwrap().release().await;
@@ -164,9 +168,8 @@ async fn a_primary_that_wakes_up_deposed_grants_nothing() {
     assert!(matches!(denied, Denial::Held(_) | Denial::Recovering(_)), "{denied:?}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_holder_and_a_waiter_follow_their_slot_through_a_migration() {
-    let cluster = Cluster::start().await;
+async fn a_holder_and_a_waiter_follow_their_slot_through_a_migration(flavour: Flavour) {
+    let cluster = Cluster::start(flavour).await;
     let (from, to) = (&cluster.nodes[0], &cluster.nodes[1]);
     let locks = patient(&cluster).await;
     let guard = take_alert(&locks, "job").await;
@@ -192,9 +195,8 @@ async fn a_holder_and_a_waiter_follow_their_slot_through_a_migration() {
     assert_eq!((token_in(to, "job"), guard.release().await), (Some(token), Released::Yes));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn no_grants_overlap_when_a_slot_moves_without_its_keys() {
-    let cluster = Cluster::start().await;
+async fn no_grants_overlap_when_a_slot_moves_without_its_keys(flavour: Flavour) {
+    let cluster = Cluster::start(flavour).await;
     cluster.set_node_timeout(1500);
     cluster.nodes.iter().for_each(|node| node.run("ACL SETUSER holder on nopass ~* &* +@all"));
     let mut config = wary(&cluster.url().replace("://", "://holder:any@"), "3s");

@@ -20,6 +20,28 @@ macro_rules! on_each_flavour {
     };
 }
 
+/// Makes a test of each function that starts a group of servers: on Redis 8, and in `long` on the other kinds.
+macro_rules! on_groups {
+    ($($test:ident),+ $(,)?) => {
+        on_groups!(redis8: Redis8 => $($test)+);
+        mod long {
+            use super::*;
+            on_groups!(redis7: Redis7 => $($test)+);
+            on_groups!(valkey: Valkey => $($test)+);
+        }
+    };
+    ($module:ident: $flavour:ident => $($test:ident)+) => {
+        mod $module {
+            $(
+                #[tokio::test(flavor = "multi_thread")]
+                async fn $test() {
+                    super::$test(crate::server::Flavour::$flavour).await;
+                }
+            )+
+        }
+    };
+}
+
 mod command;
 mod harness;
 mod proxy;

@@ -9,6 +9,16 @@ use crate::harness::*;
 use crate::proxy::{Admit, MINORITY, Proxy};
 use crate::server::{Flavour, Server};
 
+on_groups!(
+    locks_work_through_sentinels_also_with_one_of_them_dead,
+    a_holder_works_on_with_its_token_when_the_primary_is_killed_before_it_replicates,
+    a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor_starts,
+    a_sentinel_that_knows_of_no_others_is_no_majority,
+    a_slow_sentinel_is_not_dialled_again_for_each_call,
+    many_calls_fail_together_when_the_sentinels_fall_silent,
+    sentinels_may_have_their_own_user_with_the_documented_acl,
+);
+
 struct Group {
     servers: Vec<(Server, Proxy)>,
     sentinels: Vec<(Server, Proxy)>,
@@ -19,11 +29,11 @@ fn sentinel_id(index: usize) -> String {
     [MINORITY, "bbbbbbbb", "cccccccc"][index].repeat(5)
 }
 
-fn sentinel(id: usize, primary_port: u16, settings: &str) -> Server {
+fn sentinel(flavour: Flavour, id: usize, primary_port: u16, settings: &str) -> Server {
     let monitor = format!("sentinel myid {}\nsentinel monitor main 127.0.0.1 {primary_port} 2", sentinel_id(id));
     // Until a test wants a failover, no load on the machine causes one.
     let timing = "sentinel down-after-milliseconds main 600000\nsentinel failover-timeout main 3000";
-    let sentinel = Server::start_with(Flavour::Redis8, &format!("{monitor}\n{timing}\n{settings}"));
+    let sentinel = Server::start_with(flavour, &format!("{monitor}\n{timing}\n{settings}"));
     sentinel.run("SENTINEL DEBUG info-period 200 publish-period 200 ask-period 200 tilt-trigger 600000");
     sentinel
 }
@@ -36,17 +46,15 @@ fn behind_proxy(start: impl FnOnce(u16) -> Server) -> (Server, Proxy) {
 }
 
 impl Group {
-    async fn start() -> Self {
+    async fn start(flavour: Flavour) -> Self {
         let server = |settings: &str| {
-            behind_proxy(|port| {
-                Server::start_with(Flavour::Redis8, &format!("replica-announce-port {port}\n{settings}"))
-            })
+            behind_proxy(|port| Server::start_with(flavour, &format!("replica-announce-port {port}\n{settings}")))
         };
         let primary = server("");
         let port = primary.1.port.number;
         let replica = server(&format!("replicaof 127.0.0.1 {port}"));
         until(|| replica.0.ask::<String>("INFO replication").contains("master_link_status:up")).await;
-        let start = |id| behind_proxy(|own| sentinel(id, port, &format!("sentinel announce-port {own}")));
+        let start = |id| behind_proxy(|own| sentinel(flavour, id, port, &format!("sentinel announce-port {own}")));
         let group = Self { servers: vec![primary, replica], sentinels: (0..3).map(start).collect() };
         for (sentinel, _) in &group.sentinels {
             let known = |kind| sentinel.ask::<Vec<HashMap<String, String>>>(&format!("SENTINEL {kind} main"));
@@ -92,9 +100,8 @@ async fn hasty(group: &Group) -> Locks {
     connect_with(wary(&group.url(""), "1s")).await
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn locks_work_through_sentinels_also_with_one_of_them_dead() {
-    let mut group = Group::start().await;
+async fn locks_work_through_sentinels_also_with_one_of_them_dead(flavour: Flavour) {
+    let mut group = Group::start(flavour).await;
     work_out(&connect(&group.url("")).await, "job").await;
     let one_seed = format!("redis+sentinel://{}/main/3", group.sentinels[1].1.address());
     Run::on(&one_seed, "job", "echo ran").exit().await.is(0, "ran\n");
@@ -109,9 +116,8 @@ async fn locks_work_through_sentinels_also_with_one_of_them_dead() {
     assert!(error.to_string().contains("no majority of the 3 Sentinels"), "{error}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_holder_works_on_with_its_token_when_the_primary_is_killed_before_it_replicates() {
-    let mut group = Group::start().await;
+async fn a_holder_works_on_with_its_token_when_the_primary_is_killed_before_it_replicates(flavour: Flavour) {
+    let mut group = Group::start(flavour).await;
     let mut config = wary(&group.url(""), "2m");
     config.trust_new_redis = true;
     let locks = connect_with(config).await;
@@ -131,9 +137,8 @@ async fn a_holder_works_on_with_its_token_when_the_primary_is_killed_before_it_r
     assert!(soon(hasty(&group).await.lock("job")).await.unwrap().token() > token);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor_starts() {
-    let group = Group::start().await;
+async fn a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor_starts(flavour: Flavour) {
+    let group = Group::start(flavour).await;
     let cut_off = connect_with(wary(&group.minority_url(), "2s")).await;
     let holder = take_alert(&cut_off, "job").await;
     group.partition();
@@ -145,19 +150,17 @@ async fn a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor
     assert!(Locks::connect(&group.minority_url()).await.is_err());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_sentinel_that_knows_of_no_others_is_no_majority() {
-    let redis = Server::start();
-    let alone = sentinel(0, redis.port.number, "");
+async fn a_sentinel_that_knows_of_no_others_is_no_majority(flavour: Flavour) {
+    let redis = Server::start_with(flavour, "");
+    let alone = sentinel(flavour, 0, redis.port.number, "");
     let url = format!("redis+sentinel://{}/main", alone.address());
     Run::on(&url, "job", "echo ran").exit().await.refuses(75, "no majority");
     alone.run("SENTINEL SET main quorum 1");
     Run::on(&url, "job", "echo ran").exit().await.is(0, "ran\n");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_slow_sentinel_is_not_dialled_again_for_each_call() {
-    let group = Group::start().await;
+async fn a_slow_sentinel_is_not_dialled_again_for_each_call(flavour: Flavour) {
+    let group = Group::start(flavour).await;
     let slow = &group.sentinels[2].1;
     slow.delay_replies(ms(300));
     let before = slow.connections();
@@ -168,9 +171,8 @@ async fn a_slow_sentinel_is_not_dialled_again_for_each_call() {
     assert!(slow.connections() - before < 25, "{} connections", slow.connections() - before);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn many_calls_fail_together_when_the_sentinels_fall_silent() {
-    let group = Group::start().await;
+async fn many_calls_fail_together_when_the_sentinels_fall_silent(flavour: Flavour) {
+    let group = Group::start(flavour).await;
     let locks = connect(&group.url("")).await;
     group.sentinels.iter().for_each(|(sentinel, _)| sentinel.freeze());
     assert!(locks.holder("job").await.is_err());
@@ -179,10 +181,9 @@ async fn many_calls_fail_together_when_the_sentinels_fall_silent() {
     assert!(tries.iter().all(Result::is_err));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn sentinels_may_have_their_own_user_with_the_documented_acl() {
-    let redis = Server::start_with(Flavour::Redis8, "user app on >data ~* &* +@all");
-    let sentinel = sentinel(0, redis.port.number, "");
+async fn sentinels_may_have_their_own_user_with_the_documented_acl(flavour: Flavour) {
+    let redis = Server::start_with(flavour, "user app on >data ~* &* +@all");
+    let sentinel = sentinel(flavour, 0, redis.port.number, "");
     sentinel.run("SENTINEL SET main quorum 1");
     sentinel.run(&crate::access::documented_acl("holdfast-sentinel"));
     sentinel.run("ACL SETUSER default off");
