@@ -1,7 +1,7 @@
 IMAGE ?= holdfast:$(shell sed -n 's/^appVersion: //p' charts/holdfast/Chart.yaml)
 BUILDER ?= docker
 
-.PHONY: help demo test test-long chaos lint generate image
+.PHONY: help demo test test-long chaos bench lint generate image
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -18,6 +18,9 @@ test-long: ## Run the slow tests, and those of speed, on an idle machine
 chaos: ## Check the promises under faults, as root; MINUTES, TOPOLOGY and SEED narrow it
 	cargo build --locked
 	@tests/tools/chaos
+
+bench: ## Measure Holdfast beside its peers; ROWS picks rows
+	@tests/bench/run $(ROWS)
 
 lint: ## Check format and lints
 	@tests/tools/lint
