@@ -13,6 +13,16 @@ impl Owner {
         Self((&*uuid::Uuid::new_v4().simple().encode_lower(&mut uuid::Uuid::encode_buffer())).into())
     }
 
+    /// A new acquisition in the same group as this one.
+    pub(crate) fn sibling(&self) -> Self {
+        Self([self.group(), &Self::random().0[self.group().len()..]].concat().into())
+    }
+
+    /// Its first four characters. The waiters of a group share a channel, and so a subscription.
+    pub(crate) fn group(&self) -> &str {
+        self.0.get(..4).unwrap_or(&self.0)
+    }
+
     /// Ties an id to the UID of a pod, so that no other pod can name it.
     pub fn joined(id: &str, uid: &str) -> Self {
         Self(format!("{id}@{uid}").into())

@@ -15,7 +15,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use super::Key;
 use super::link::Node;
 use super::scripts::{REDISSON_CHANNEL, WAKE_CHANNEL};
-use crate::grant::Moment;
+use crate::grant::{Moment, Owner};
 
 /// A busy lock's next waiter finds the subscription still there.
 const LINGER: Duration = Duration::from_millis(200);
@@ -29,7 +29,7 @@ pub(super) struct Bells {
 
 #[derive(Default)]
 struct State {
-    /// By the lock's tagged key.
+    /// By channel.
     topics: HashMap<Arc<str>, Topic>,
     /// By the ID of the command link beside which each runs.
     subscribers: HashMap<u64, UnboundedSender<Order>>,
@@ -38,8 +38,6 @@ struct State {
 #[derive(Default)]
 struct Topic {
     listeners: HashMap<Box<str>, Vec<Arc<Notify>>>,
-    /// Redisson's message names nobody, so it goes to the place last known to be first.
-    first: Option<Box<str>>,
     subscriber: Option<u64>,
 }
 
@@ -60,28 +58,60 @@ impl Topic {
 
 /// Rings a bell when it is a waiter's turn or, for an observer, on any change. Stops when dropped.
 pub struct Listener {
+    own: Subscription,
+    /// Every release goes to Redisson's channel, so a waiter is on it only while it is next after another client.
+    redisson: Mutex<Option<Subscription>>,
+}
+
+impl Listener {
+    pub(super) fn new(bells: &Arc<Bells>, key: &Key, place: Option<&Owner>, bell: Arc<Notify>) -> Self {
+        // A channel for each group of waiters, so that a release wakes one process and not all that wait.
+        let channel = match place {
+            Some(place) => [WAKE_CHANNEL, &key.tagged(), ":", place.group()].concat(),
+            None => [WAKE_CHANNEL, &key.tagged()].concat(),
+        };
+        let own = Subscription::new(bells, channel, place.map_or(OBSERVER, Owner::as_str), bell);
+        Self { own, redisson: Mutex::default() }
+    }
+
+    /// Subscribes on `node` unless that is done. The bell rings once it is, since a message may have been missed.
+    pub(super) fn tune(&self, key: &Key, node: &Arc<Node>, sharded: bool, next_after_another_client: bool) {
+        let Subscription { bells, place, bell, .. } = &self.own;
+        self.own.tune(node, sharded);
+        let mut redisson = self.redisson.lock();
+        if !next_after_another_client && **place != *OBSERVER {
+            *redisson = None;
+            return;
+        }
+        let subscribe = || {
+            // The channel may be live already, and the release may have come since the last try.
+            bell.notify_one();
+            Subscription::new(bells, [REDISSON_CHANNEL, &key.tagged()].concat(), OBSERVER, bell.clone())
+        };
+        redisson.get_or_insert_with(subscribe).tune(node, sharded);
+    }
+}
+
+/// One bell on one channel.
+struct Subscription {
     bells: Arc<Bells>,
     topic: Arc<str>,
     place: Box<str>,
     bell: Arc<Notify>,
 }
 
-impl Listener {
-    pub(super) fn new(bells: &Arc<Bells>, key: &Key, place: Option<&str>, bell: Arc<Notify>) -> Self {
-        let (topic, place): (Arc<str>, Box<str>) = (key.tagged().into(), place.unwrap_or(OBSERVER).into());
+impl Subscription {
+    fn new(bells: &Arc<Bells>, channel: String, place: &str, bell: Arc<Notify>) -> Self {
+        let (topic, place): (Arc<str>, Box<str>) = (channel.into(), place.into());
         let mut state = bells.state.lock();
         state.topics.entry(topic.clone()).or_default().listeners.entry(place.clone()).or_default().push(bell.clone());
         Self { bells: bells.clone(), topic, place, bell }
     }
 
-    /// Subscribes on `node` unless that is done. The bell rings once it is, since a message may have been missed.
-    pub(super) fn tune(&self, node: &Arc<Node>, sharded: bool, first: bool) {
+    fn tune(&self, node: &Arc<Node>, sharded: bool) {
         let Some(link) = node.link_id() else { return };
         let State { topics, subscribers } = &mut *self.bells.state.lock();
         let Some(topic) = topics.get_mut(&self.topic) else { return };
-        if first {
-            topic.first = Some(self.place.clone());
-        }
         let previous = topic.subscriber.replace(link);
         if previous == Some(link) {
             return;
@@ -100,7 +130,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for Subscription {
     fn drop(&mut self) {
         let State { topics, subscribers } = &mut *self.bells.state.lock();
         let Some(topic) = topics.get_mut(&self.topic) else { return };
@@ -180,25 +210,21 @@ impl Subscriber {
                         return;
                     }
                     // Or a connection that went silent would leave its waiters to poll for ever.
-                    sent.push(send(connection, (redis::pipe().cmd("PING").clone(), 1)));
+                    sent.push(send(connection, redis::pipe().cmd("PING").clone()));
                 }
             }
         }
     }
 
-    /// With the number of replies to wait for.
-    fn commands(&self, verb: &str, topic: &str) -> (redis::Pipeline, usize) {
+    fn commands(&self, verb: &str, topic: &str) -> redis::Pipeline {
         let verb = if self.sharded { format!("S{verb}") } else { verb.into() };
         let mut commands = redis::pipe();
-        for prefix in [REDISSON_CHANNEL, WAKE_CHANNEL] {
-            commands.cmd(&verb).arg([prefix, topic].concat());
-        }
-        if verb != "SUNSUBSCRIBE" {
-            return (commands, 2);
-        }
+        commands.cmd(&verb).arg(topic);
         // The `redis` crate takes no `sunsubscribe` for a reply, since a Cluster also sends them unasked.
-        commands.cmd("PING");
-        (commands, 1)
+        if verb == "SUNSUBSCRIBE" {
+            commands.cmd("PING");
+        }
+        commands
     }
 
     fn forget_if_idle(&self, name: &str) -> bool {
@@ -217,19 +243,16 @@ impl Subscriber {
             Some(redis::Value::BulkString(bytes)) => std::str::from_utf8(bytes).unwrap_or_default(),
             _ => "",
         };
-        let (name, from_holdfast) = match text(0).strip_prefix(WAKE_CHANNEL) {
-            Some(name) => (name, true),
-            None => (text(0).strip_prefix(REDISSON_CHANNEL).unwrap_or_default(), false),
-        };
+        let name = text(0);
         let Some(bells) = self.bells.upgrade() else { return };
         let mut state = bells.state.lock();
         let Some(topic) = state.topics.get_mut(name) else { return };
         match push.kind {
             PushKind::Message | PushKind::SMessage => {
                 topic.ring(OBSERVER);
-                topic.ring(if from_holdfast { text(1) } else { topic.first.as_deref().unwrap_or_default() });
+                topic.ring(text(1));
             }
-            PushKind::Subscribe | PushKind::SSubscribe if from_holdfast => topic.ring_all(),
+            PushKind::Subscribe | PushKind::SSubscribe => topic.ring_all(),
             // The slot has moved, or an unsubscription has crossed a new listener.
             PushKind::Unsubscribe | PushKind::SUnsubscribe if topic.subscriber == Some(self.link) => {
                 topic.subscriber = None;
@@ -244,6 +267,6 @@ impl Subscriber {
 }
 
 /// Says whether the connection still works. An ACL's refusal leaves the waiters to poll.
-async fn send(connection: &MultiplexedConnection, (commands, replies): (redis::Pipeline, usize)) -> bool {
-    connection.clone().req_packed_commands(&commands, 0, replies).await.is_ok()
+async fn send(connection: &MultiplexedConnection, commands: redis::Pipeline) -> bool {
+    connection.clone().req_packed_commands(&commands, 0, 1).await.is_ok()
 }

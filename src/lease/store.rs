@@ -147,13 +147,13 @@ impl Store {
 
     /// Rings `bell` when it is the turn of `place`, or without one on any change. Call [`Store::tune`] before each wait.
     pub fn listen(&self, key: &Key, place: Option<&Owner>, bell: Arc<Notify>) -> Listener {
-        Listener::new(&self.0.bells, key, place.map(Owner::as_str), bell)
+        Listener::new(&self.0.bells, key, place, bell)
     }
 
     /// Makes sure that the listener is subscribed on the server that now has `key`.
-    pub async fn tune(&self, key: &Key, listener: &Listener, first_in_queue: bool) {
+    pub async fn tune(&self, key: &Key, listener: &Listener, next_after_another_client: bool) {
         if let Ok(node) = self.0.router.locate(key).await {
-            listener.tune(&node, self.0.router.is_cluster(), first_in_queue);
+            listener.tune(key, &node, self.0.router.is_cluster(), next_after_another_client);
         }
     }
 }

@@ -77,8 +77,8 @@ impl<'a> Waiter<'a> {
                 return Ok(Ok((permit, confirmed)));
             }
             if !patience.is_zero() && outcome != Outcome::Done {
-                let first = matches!(outcome, Outcome::Held { waiters: 0, .. });
-                self.store.tune(key, listener, first).await;
+                let next = matches!(outcome, Outcome::Held { occupant: Occupant { record: None, .. }, waiters: 0 });
+                self.store.tune(key, listener, next).await;
             }
             outcomes.push(outcome);
         }

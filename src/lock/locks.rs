@@ -36,6 +36,8 @@ pub struct Locks(Arc<Shared>);
 
 struct Shared {
     source: Box<dyn GrantSource>,
+    /// Every owner is its sibling, so that one subscription serves all waits for a lock.
+    group: Owner,
     runtime: Handle,
     clean_ups: TaskTracker,
 }
@@ -45,7 +47,12 @@ impl Locks {
     pub fn from_source(source: impl GrantSource) -> Self {
         let clean_ups = TaskTracker::new();
         clean_ups.close();
-        Self(Arc::new(Shared { source: Box::new(source), runtime: Handle::current(), clean_ups }))
+        Self(Arc::new(Shared {
+            source: Box::new(source),
+            group: Owner::random(),
+            runtime: Handle::current(),
+            clean_ups,
+        }))
     }
 
     /// Waits for the lock without limit, also through an outage.
@@ -142,8 +149,12 @@ impl Locks {
     }
 
     async fn acquire_by(&self, name: &str, options: &Options, deadline: Moment) -> Result<Acquisition> {
-        let claim =
-            Claim { name: name.into(), owner: Owner::random(), max_hold: options.max_hold, once: options.once.clone() };
+        let claim = Claim {
+            name: name.into(),
+            owner: self.0.group.sibling(),
+            max_hold: options.max_hold,
+            once: options.once.clone(),
+        };
         Claim::check_terms(claim.once.as_deref(), claim.max_hold)?;
         let report = |why: Result<&Denial, &Error>| options.reporter.iter().for_each(|reporter| reporter(why));
         let interrupted = self.unless_done(|| {

@@ -189,7 +189,7 @@ async fn a_holder_and_a_waiter_follow_their_slot_through_a_migration(flavour: Fl
     }
     renewed(&guard).await;
 
-    until(|| to.ask::<Vec<String>>("PUBSUB SHARDCHANNELS").len() == 2).await;
+    until(|| to.ask::<Vec<String>>("PUBSUB SHARDCHANNELS").len() == 1).await;
     drop(waiting);
     let token = guard.token();
     assert_eq!((token_in(to, "job"), guard.release().await), (Some(token), Released::Yes));

@@ -22,6 +22,7 @@ on_each_flavour!(
     reentry_is_counted_and_the_last_release_frees,
     a_dropped_guard_releases,
     waiters_are_served_in_order_and_woken_by_a_message,
+    a_release_reaches_only_the_client_that_is_next,
     several_locks_are_taken_all_or_nothing_without_deadlock,
     a_key_of_the_wrong_type_among_a_thousand_costs_only_its_own_lock,
     names_leave_no_key_but_a_shared_counter,
@@ -167,6 +168,18 @@ async fn waiters_are_served_in_order_and_woken_by_a_message(redis: Server) {
     }
     guard.release().await;
     assert_woken_by_a_message(&locks, "job").await;
+}
+
+async fn a_release_reaches_only_the_client_that_is_next(redis: Server) {
+    let clients = join_all((0..8).map(async |_| connect(&redis.url()).await)).await;
+    let _guard = clients[0].lock("job").await.unwrap();
+    let _waiting = join_all(clients.iter().map(|locks| Waiting::start(locks, "job"))).await;
+    let _also_waiting = join_all(clients.iter().map(|locks| Waiting::start(locks, "job"))).await;
+    let channels = || redis.ask::<Vec<String>>("PUBSUB CHANNELS");
+    // Two clients fall into one group once in 65,536 times.
+    until(|| channels().len() >= clients.len() - 2).await;
+    assert!(channels().len() <= clients.len(), "a client's waiters share a channel");
+    assert!(channels().iter().all(|channel| channel.starts_with("holdfast:wake:{job}:")), "{:?}", channels());
 }
 
 async fn several_locks_are_taken_all_or_nothing_without_deadlock(redis: Server) {

@@ -16,5 +16,8 @@ end
 
 -- Waiters also poll, so an ACL without channels only makes them slower.
 local function wake_first(publish, channel)
-  redis.pcall(publish, channel, first_waiter() or '')
+  local first = first_waiter()
+  -- The channel of its `Owner::group`.
+  if first then redis.pcall(publish, channel .. ':' .. string.sub(first, 1, 4), first) end
+  redis.pcall(publish, channel, '')
 end
