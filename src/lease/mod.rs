@@ -23,6 +23,8 @@ pub use bells::Listener;
 pub use config::{Password, RedisConfig};
 pub use direct::Direct;
 pub use key::Key;
+#[cfg(feature = "operator")]
+pub(crate) use protocol::less_drift;
 pub use protocol::{Ask, Confirmed, Occupant, Outcome, Place, Record, Reply, Request, Terms};
 pub use scripts::{Call, Context, Script};
 pub use store::{Store, Tenancy};

@@ -116,7 +116,7 @@ impl Confirmed {
 }
 
 /// Allows for clocks whose rates differ by 0.1%, and for Redis's whole milliseconds.
-fn less_drift(ttl: Duration) -> Duration {
+pub(crate) fn less_drift(ttl: Duration) -> Duration {
     ttl.saturating_sub(ttl / 1000 + Duration::from_millis(2))
 }
 

@@ -11,5 +11,5 @@ pub use crd::crd;
 pub use names::*;
 pub use reason::{Reason, Verdict};
 pub use selector::{Labels, Selector};
-pub use spec::{DistributedLock, Eligibility, Mode, SHORTEST_ELECT_LEASE, Spec};
+pub use spec::{DistributedLock, Eligibility, MOST_PERMITS, Mode, SHORTEST_ELECT_LEASE, Spec};
 pub use status::{Condition, HELD, Holding, READY, Status};

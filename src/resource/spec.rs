@@ -8,6 +8,7 @@ use super::{Selector, Status};
 
 /// Kubelets report every 10 s, and an elected pod's grant must outlast the gap.
 pub const SHORTEST_ELECT_LEASE: Duration = Duration::from_secs(15);
+pub const MOST_PERMITS: u32 = 100;
 
 /// Who may hold the lock, and for how long.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,7 +53,7 @@ pub struct Spec {
     pub suspend: Option<bool>,
     /// How many may hold the lock at once, from 1 to 100. Not with holder, key or lockRef. Immutable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 100))]
+    #[schemars(range(min = 1, max = MOST_PERMITS))]
     pub permits: Option<u32>,
     /// Contends for the lock of this other DistributedLock in the namespace. Immutable.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Beat, Now};
 use crate::grant::{Lease, Moment, Result, parse_duration};
-use crate::resource::{DistributedLock, FINISHED, HANDOVER, HEARTBEAT, HandoverWish, Spec, Status};
+use crate::resource::{DistributedLock, FINISHED, HANDOVER, HEARTBEAT, HandoverWish, MOST_PERMITS, Spec, Status};
 
 /// Covers a replica that learns of a change late.
 const SLACK: Duration = Duration::from_secs(15);
@@ -75,6 +75,6 @@ impl Lock {
     }
 
     pub fn permits(&self) -> u32 {
-        self.spec.permits.unwrap_or(1).clamp(1, 100)
+        self.spec.permits.unwrap_or(1).clamp(1, MOST_PERMITS)
     }
 }
