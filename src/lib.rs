@@ -35,6 +35,14 @@ mod inject;
 pub mod lease;
 pub mod lock;
 #[cfg(feature = "operator")]
+#[doc(hidden)]
+#[allow(missing_docs, reason = "public only for the simulation")]
+pub mod operator;
+#[cfg(feature = "operator")]
+#[doc(hidden)]
+#[allow(missing_docs, reason = "public only for the simulation")]
+pub mod resource;
+#[cfg(feature = "operator")]
 mod supervise;
 
 pub use grant::{Denial, Error, Holder, Lease, Released, Result, Token};

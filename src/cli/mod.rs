@@ -1,12 +1,18 @@
 //! The `holdfast` command: a file for each verb.
 
 mod check;
+mod cluster;
 mod copy_to;
+mod doctor;
+mod handover;
+mod hold;
 mod inject;
 mod nested;
+mod operator;
 mod probe;
 mod redis;
 mod run;
+mod status;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -41,6 +47,20 @@ enum Verb {
     Check(check::Args),
     /// A container probe that passes on a standby, and makes the real check on the holder
     Probe(probe::Args),
+    /// List locks, or explain one
+    Status(status::Args),
+    /// Move a lock to another pod
+    Handover(handover::Args),
+    /// Run a command while holding a lock of the cluster, with only a kubeconfig
+    ///
+    /// Exits like `run`.
+    Hold(hold::Args),
+    /// Check an installation, and say how to fix what is wrong
+    Doctor(doctor::Args),
+    /// Serve the cluster's DistributedLocks
+    Operator(Box<operator::Args>),
+    /// Print the CustomResourceDefinition
+    Crd,
     /// Rewrite the workloads in a manifest to run under a lock, and print it
     Inject(Box<inject::Args>),
     /// Copy this program into a folder, from an init container
@@ -81,6 +101,12 @@ fn dispatch(verb: Verb) -> Result<u8> {
         Verb::Run(args) => on_one_thread(run::run(*args)),
         Verb::Check(args) => check::run(&args),
         Verb::Probe(args) => on_one_thread(probe::run(args)),
+        Verb::Status(args) => on_one_thread(status::run(args)),
+        Verb::Handover(args) => on_one_thread(handover::run(args)),
+        Verb::Hold(args) => on_one_thread(hold::run(args)),
+        Verb::Doctor(args) => on_one_thread(doctor::run(args)),
+        Verb::Operator(args) => operator::run(*args),
+        Verb::Crd => print(serde_yaml::to_string(&crate::resource::crd())?),
         Verb::Inject(args) => inject::run(*args),
         Verb::CopyTo(args) => copy_to::run(&args),
         Verb::Completions { shell } => {

@@ -24,6 +24,17 @@ pub struct RedisUrl {
     pub(super) password: Option<String>,
 }
 
+impl RedisUrl {
+    /// `standalone`, `Sentinel` or `Cluster`.
+    pub fn topology_name(&self) -> &'static str {
+        match self.layout {
+            Layout::Standalone => "standalone",
+            Layout::Sentinel { .. } => "Sentinel",
+            Layout::Cluster => "Cluster",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Layout {
     Standalone,

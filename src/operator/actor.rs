@@ -207,7 +207,8 @@ impl Actor {
     }
 
     async fn close_handover(&mut self, lock: &Lock) {
-        let patch = json!({"metadata": {"uid": lock.uid, "resourceVersion": lock.version, "annotations": {HANDOVER: null}}});
+        let patch =
+            json!({"metadata": {"uid": lock.uid, "resourceVersion": lock.version, "annotations": {HANDOVER: null}}});
         if let Err(error) = self.actors.replica.patch_lock(&self.id, &lock.version, patch).await {
             tracing::warn!(lock = %self.id, %error, "cannot close the hand-over");
         }
@@ -228,7 +229,9 @@ impl Actor {
             }
             Notice::Event(event) => {
                 let uid = replica.world().lock(lock).map(|lock| lock.uid.clone());
-                let (Some(uid), Ok(waiting)) = (uid, self.actors.waiting_events.clone().try_acquire_owned()) else { return };
+                let (Some(uid), Ok(waiting)) = (uid, self.actors.waiting_events.clone().try_acquire_owned()) else {
+                    return;
+                };
                 let (actors, id) = (self.actors.clone(), lock.clone());
                 tokio::spawn(async move {
                     let _slots = (waiting, actors.event_writes.acquire().await);

@@ -50,7 +50,8 @@ impl From<kube::Error> for Failure {
 }
 
 pub async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    let silent = |_| Failure { code: 0, message: format!("the API server did not answer within {}", show_duration(limit)) };
+    let silent =
+        |_| Failure { code: 0, message: format!("the API server did not answer within {}", show_duration(limit)) };
     Ok(tokio::time::timeout(limit, call).await.map_err(silent)??)
 }
 
@@ -59,7 +60,9 @@ pub async fn connect(context: Option<String>) -> anyhow::Result<kube::Client> {
     crate::use_ring();
     let mut config = match context {
         None => kube::Config::infer().await?,
-        context => kube::Config::from_kubeconfig(&kube::config::KubeConfigOptions { context, ..Default::default() }).await?,
+        context => {
+            kube::Config::from_kubeconfig(&kube::config::KubeConfigOptions { context, ..Default::default() }).await?
+        }
     };
     // A write that is retried late was decided on an old state.
     config.default_retry = false;

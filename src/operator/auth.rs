@@ -67,7 +67,12 @@ fn refuse(why: &str) -> Refusal {
 
 impl Tokens {
     pub fn new(client: kube::Client) -> Self {
-        Self(Arc::new(Shared { client, keys: RwLock::default(), fetched: Default::default(), verified: RwLock::default() }))
+        Self(Arc::new(Shared {
+            client,
+            keys: RwLock::default(),
+            fetched: Default::default(),
+            verified: RwLock::default(),
+        }))
     }
 
     /// Returns after the first try: Elect mode needs no keys.
@@ -130,14 +135,16 @@ impl Tokens {
                 _ = tokio::time::timeout(RETRY, self.fetch()).await;
             }
         }
-        let keys = find().ok_or_else(|| Reason::Unavailable.because("the operator cannot read the cluster's signing keys"))?;
+        let keys =
+            find().ok_or_else(|| Reason::Unavailable.because("the operator cannot read the cluster's signing keys"))?;
         keys.ok_or_else(|| refuse("the token is not one that this cluster has signed"))
     }
 
     pub fn forget(&self, world: &World) {
         let now = jiff::Timestamp::now().as_second();
         self.0.verified.write().retain(|_, Verified { caller, expires, .. }| {
-            now < *expires && world.namespace(&caller.namespace).is_some_and(|it| it.same_pod(&caller.pod, &caller.uid).is_some())
+            now < *expires
+                && world.namespace(&caller.namespace).is_some_and(|it| it.same_pod(&caller.pod, &caller.uid).is_some())
         });
     }
 }

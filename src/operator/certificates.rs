@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum_server::tls_rustls::RustlsConfig;
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
-use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::sync::watch;
@@ -81,12 +83,15 @@ impl Identity {
     }
 
     fn read(folder: &Path) -> Result<Self> {
-        let read = |name| std::fs::read_to_string(folder.join(name)).with_context(|| format!("cannot read {name} in {folder:?}"));
+        let read = |name| {
+            std::fs::read_to_string(folder.join(name)).with_context(|| format!("cannot read {name} in {folder:?}"))
+        };
         Ok(Self { chain: read("tls.crt")?, key: read("tls.key")?, authorities: read("ca.crt")? })
     }
 
     fn config(&self) -> Result<Arc<rustls::ServerConfig>> {
-        let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>().context("tls.crt")?;
+        let chain =
+            CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>().context("tls.crt")?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).context("tls.key")?;
         let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
         Ok(Arc::new(config.context("tls.crt and tls.key do not go together")?))
@@ -112,7 +117,11 @@ pub fn keep(settings: &Settings, mut state: watch::Receiver<State>) -> Result<Tl
     let served = config.clone();
     tokio::spawn(async move {
         loop {
-            if is_own { _ = state.changed().await } else { tokio::time::sleep(FOLDER_POLL).await }
+            if is_own {
+                _ = state.changed().await
+            } else {
+                tokio::time::sleep(FOLDER_POLL).await
+            }
             let reloaded = load(&mut state).and_then(|latest| {
                 if latest != identity {
                     served.reload_from_config(latest.config()?);

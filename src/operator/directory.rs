@@ -46,7 +46,8 @@ impl Directory for Replica {
         let world = self.world();
         let (namespace, pod) = find(&world, caller).ok_or_else(gone)??;
         let lock = namespace.lock(name).ok_or_else(|| {
-            Reason::NotFound.because(format!("the namespace {} has no DistributedLock {name:?}; create it", namespace.name))
+            Reason::NotFound
+                .because(format!("the namespace {} has no DistributedLock {name:?}; create it", namespace.name))
         })?;
         if lock.spec.mode != Mode::Request {
             return Err(Reason::Forbidden.because(format!("{name} is an Elect lock; create it with mode: Request")));
@@ -55,9 +56,11 @@ impl Directory for Replica {
             return Err(Reason::Forbidden.because(format!("the selector of {name} does not match pod {}", pod.name)));
         }
         let plan = world.plan(namespace, name, lock, Moment::now());
-        let Plan { key, terms } = plan.map_err(|it| Reason::Forbidden.because(format!("{}: {}", it.reason, it.message)))?;
+        let Plan { key, terms } =
+            plan.map_err(|it| Reason::Forbidden.because(format!("{}: {}", it.reason, it.message)))?;
         let handover = lock.handover.as_ref().map(|(wish, _)| {
-            let can_take_it = |(name, uid): &&(String, String)| namespace.same_pod(name, uid).is_some_and(|it| !it.terminating);
+            let can_take_it =
+                |(name, uid): &&(String, String)| namespace.same_pod(name, uid).is_some_and(|it| !it.terminating);
             Handover { from: wish.from, to: wish.to.as_ref().filter(can_take_it).map(|(_, uid)| uid.clone()) }
         });
         let is_heir = handover.as_ref().is_some_and(|handover| handover.to.as_ref() == Some(&caller.uid));

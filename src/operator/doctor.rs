@@ -48,12 +48,18 @@ impl Finding {
 }
 
 pub(super) async fn examine(replica: &Replica) -> Vec<Finding> {
-    let (crd, rbac, redis, patch, keys) =
-        tokio::join!(check_crd(&replica.client), check_rbac(replica), check_redis(replica), check_patch(replica), replica.tokens.fetch());
+    let (crd, rbac, redis, patch, keys) = tokio::join!(
+        check_crd(&replica.client),
+        check_rbac(replica),
+        check_redis(replica),
+        check_patch(replica),
+        replica.tokens.fetch()
+    );
     let keys = match keys {
         Ok(()) => Finding::ok("Signing keys", "pods' tokens can be checked"),
         Err(error) => {
-            let fix = "Request mode needs the ClusterRole system:service-account-issuer-discovery; bind it to the operator.";
+            let fix =
+                "Request mode needs the ClusterRole system:service-account-issuer-discovery; bind it to the operator.";
             Finding::failure("Signing keys", error, fix)
         }
     };
@@ -63,10 +69,13 @@ pub(super) async fn examine(replica: &Replica) -> Vec<Finding> {
 /// Reads the published schema, which needs no rights.
 pub async fn check_crd(client: &kube::Client) -> Finding {
     let version = DistributedLock::api_version(&());
-    let request = axum::http::Request::get(format!("/openapi/v3/apis/{version}")).body(Vec::new()).expect("the path is fixed");
+    let request =
+        axum::http::Request::get(format!("/openapi/v3/apis/{version}")).body(Vec::new()).expect("the path is fixed");
     let served = match within(PATIENCE, client.request::<Value>(request)).await {
         Ok(document) => document,
-        Err(error) if error.code == 404 => return Finding::failure("CRD", format!("{version} is not served"), "Install the chart."),
+        Err(error) if error.code == 404 => {
+            return Finding::failure("CRD", format!("{version} is not served"), "Install the chart.");
+        }
         Err(error) => return Finding::failure("CRD", error, "Check the API server and the credentials."),
     };
     let served = &served["components"]["schemas"]["dev.holdfast.v1alpha1.DistributedLock"];
@@ -103,8 +112,17 @@ async fn check_rbac(replica: &Replica) -> Finding {
     let reviews = needs.into_iter().flat_map(|(namespace, group, path, name, verbs)| {
         verbs.split(' ').map(move |verb| async move {
             let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
-            let [group, resource, subresource, name, verb_text] = [group, resource, subresource, name, verb].map(|it| Some(it.to_owned()));
-            let attributes = ResourceAttributes { namespace: namespace.map(Into::into), group, resource, subresource, name, verb: verb_text, ..Default::default() };
+            let [group, resource, subresource, name, verb_text] =
+                [group, resource, subresource, name, verb].map(|it| Some(it.to_owned()));
+            let attributes = ResourceAttributes {
+                namespace: namespace.map(Into::into),
+                group,
+                resource,
+                subresource,
+                name,
+                verb: verb_text,
+                ..Default::default()
+            };
             let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
             let review = SelfSubjectAccessReview { spec, ..Default::default() };
             let review = within(PATIENCE, api.create(&PostParams::default(), &review)).await?;
@@ -112,7 +130,12 @@ async fn check_rbac(replica: &Replica) -> Finding {
             Ok(denied.then(|| format!("{verb} {path} in {}", namespace.unwrap_or("all namespaces"))))
         })
     });
-    match join_all(reviews.collect::<Vec<_>>()).await.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>, super::Failure>>() {
+    match join_all(reviews.collect::<Vec<_>>())
+        .await
+        .into_iter()
+        .filter_map(Result::transpose)
+        .collect::<Result<Vec<_>, super::Failure>>()
+    {
         Ok(denied) if denied.is_empty() => Finding::ok("RBAC", "the operator has the rights that it needs"),
         Ok(denied) => Finding::failure("RBAC", format!("the operator may not {}", denied.join(", ")), UPGRADE),
         Err(error) => Finding::failure("RBAC", error, "Check the API server."),
@@ -122,10 +145,20 @@ async fn check_rbac(replica: &Replica) -> Finding {
 async fn check_redis(replica: &Replica) -> Vec<Finding> {
     let store = &replica.store;
     let reach = match store.probe().await {
-        Err(error) => return vec![Finding::failure("Redis", error, "Check that Redis runs, and its URL, password and NetworkPolicy.")],
+        Err(error) => {
+            return vec![Finding::failure(
+                "Redis",
+                error,
+                "Check that Redis runs, and its URL, password and NetworkPolicy.",
+            )];
+        }
         Ok(Outcome::Recovering { opens, .. }) => {
             let left = show_duration(std::time::Duration::from_secs(opens.remaining().as_secs() + 1));
-            Finding::warning("Redis", "it is new or may have lost data", &format!("Wait: new grants start after a lease, for shared keys in {left}."))
+            Finding::warning(
+                "Redis",
+                "it is new or may have lost data",
+                &format!("Wait: new grants start after a lease, for shared keys in {left}."),
+            )
         }
         Ok(_) => Finding::ok("Redis", "it runs Holdfast's scripts"),
     };
@@ -169,7 +202,9 @@ fn check_heartbeats(replica: &Replica) -> Finding {
 async fn check_patch(replica: &Replica) -> Finding {
     let pods: Vec<Id> = {
         let world = replica.world();
-        let selected = world.namespaces().filter_map(|it| it.locks().find_map(|(name, _)| Some(it.id(&it.members(name).next()?.name))));
+        let selected = world
+            .namespaces()
+            .filter_map(|it| it.locks().find_map(|(name, _)| Some(it.id(&it.members(name).next()?.name))));
         let selected: Vec<_> = selected.take(MOST_LISTED).collect();
         let any = world.namespace(&replica.settings.namespace).into_iter().chain(world.namespaces());
         let any = any.filter_map(|it| Some(it.id(&it.pods().next()?.name))).take(selected.is_empty().into());
@@ -183,7 +218,8 @@ async fn check_patch(replica: &Replica) -> Finding {
     });
     match join_all(tries).await.into_iter().flatten().next() {
         Some(refusal) => {
-            let fix = format!("Let the operator set the labels {HELD_PREFIX}* and the annotations {GRANT_PREFIX}* on pods.");
+            let fix =
+                format!("Let the operator set the labels {HELD_PREFIX}* and the annotations {GRANT_PREFIX}* on pods.");
             Finding::failure("Pod patch", refusal, &fix)
         }
         None => Finding::ok("Pod patch", format!("a dry run passed on {} pods", pods.len())),

@@ -51,7 +51,8 @@ pub async fn keep(replica: Arc<Replica>) {
             let url = replica.settings.url.as_str().trim_end_matches('/').to_owned();
             let data = Data::from([("url".into(), url), ("ca.crt".into(), authorities.borrow_and_update().clone())]);
             let changes = changes(&replica, &present.lock(), &data);
-            let writes = futures::stream::iter(changes).map(|(namespace, wanted)| write(&replica, namespace, wanted.then_some(&data)));
+            let writes = futures::stream::iter(changes)
+                .map(|(namespace, wanted)| write(&replica, namespace, wanted.then_some(&data)));
             if writes.buffer_unordered(WRITES).fold(false, async |any, written| any || !written).await {
                 tokio::time::sleep(RETRY).await;
                 changed.notify_one();

@@ -53,7 +53,11 @@ impl Metrics {
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("holdfast");
         let redis_calls = Histogram::new(exponential_buckets(0.000_25, 2.0, 14));
-        registry.register("redis_call_duration_seconds", "The reconciler's and the probe's calls to Redis", redis_calls.clone());
+        registry.register(
+            "redis_call_duration_seconds",
+            "The reconciler's and the probe's calls to Redis",
+            redis_calls.clone(),
+        );
         let metrics = Self {
             redis_up: add(&mut registry, "redis_up", "Whether the last probe of Redis succeeded"),
             lapsed: add(&mut registry, "grants_lapsed", "Elect grants that ran out unplanned"),
@@ -67,7 +71,9 @@ impl Metrics {
         };
         // A counter that starts above zero hides its first increase.
         for mode in [Mode::Elect, Mode::Request] {
-            [&metrics.grants, &metrics.renewals].into_iter().for_each(|it| _ = it.get_or_create(&[("mode", mode.name())]));
+            [&metrics.grants, &metrics.renewals]
+                .into_iter()
+                .for_each(|it| _ = it.get_or_create(&[("mode", mode.name())]));
         }
         metrics
     }
@@ -88,7 +94,8 @@ impl Metrics {
     }
 
     pub fn wrote<T>(&self, kind: &'static str, result: &Result<T, Failure>) {
-        let result = result.as_ref().map_or_else(|error| if error.is_outdated() { "outdated" } else { "error" }, |_| "ok");
+        let result =
+            result.as_ref().map_or_else(|error| if error.is_outdated() { "outdated" } else { "error" }, |_| "ok");
         self.writes.get_or_create(&[("kind", kind), ("result", result)]).inc();
     }
 

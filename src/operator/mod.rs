@@ -28,10 +28,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 pub use api::{Failure, connect, within};
 use k8s_openapi::api::core::v1::Namespace;
+pub use observe::HEARTBEAT_NAMESPACE;
 use replica::Replica;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-pub use watch::{Change, follow};
+pub use watch::{Change, follow, follow_one};
 use world::{AllowedKey, Rules};
 
 use crate::lease::{Password, RedisConfig, Store};
@@ -79,7 +80,8 @@ pub async fn run(settings: Settings, client: kube::Client) -> Result<()> {
 }
 
 async fn start(mut settings: Settings, client: kube::Client) -> Result<Arc<Replica>> {
-    let https = std::net::TcpListener::bind(settings.https).with_context(|| format!("cannot listen on {}", settings.https))?;
+    let https =
+        std::net::TcpListener::bind(settings.https).with_context(|| format!("cannot listen on {}", settings.https))?;
     let secrets = kube::Api::namespaced(client.clone(), &settings.namespace);
     if let Some(name) = &settings.redis_password_secret {
         settings.redis.password = Some(Password::Watched(secrets::password(secrets.clone(), name.clone()).await));
@@ -91,14 +93,19 @@ async fn start(mut settings: Settings, client: kube::Client) -> Result<Arc<Repli
         Some(id) => id.clone(),
         None => cluster_id(&client).await,
     };
-    let rules = Rules { cluster, allowed_keys: settings.allowed_keys.clone(), recovery_wait: settings.redis.recovery_wait.get() };
+    let rules = Rules {
+        cluster,
+        allowed_keys: settings.allowed_keys.clone(),
+        recovery_wait: settings.redis.recovery_wait.get(),
+    };
     let replica = Arc::new(Replica::new(settings, client, store.clone(), rules, state, tls.authorities));
 
     tokio::spawn(redis_watch::run(replica.clone()));
     tokio::join!(observe::start(&replica), replica.tokens.start());
 
     https.set_nonblocking(true)?;
-    let acceptor = axum_server::tls_rustls::RustlsAcceptor::new(tls.config).acceptor(axum_server::accept::NoDelayAcceptor);
+    let acceptor =
+        axum_server::tls_rustls::RustlsAcceptor::new(tls.config).acceptor(axum_server::accept::NoDelayAcceptor);
     let routes = crate::gateway::router(replica.clone(), store).into_make_service();
     tokio::spawn(axum_server::from_tcp(https)?.acceptor(acceptor).serve(routes));
     Ok(replica)
@@ -109,7 +116,9 @@ async fn cluster_id(client: &kube::Client) -> String {
     loop {
         match within(api::PATIENCE, kube::Api::<Namespace>::all(client.clone()).get("kube-system")).await {
             Ok(namespace) => return namespace.metadata.uid.unwrap_or_default(),
-            Err(error) => tracing::error!(%error, "cannot read the namespace kube-system; allow that, or give --cluster-id"),
+            Err(error) => {
+                tracing::error!(%error, "cannot read the namespace kube-system; allow that, or give --cluster-id")
+            }
         }
         tokio::time::sleep(api::RETRY).await;
     }

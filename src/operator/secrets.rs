@@ -28,7 +28,8 @@ pub struct State {
 }
 
 fn random_text() -> String {
-    let bytes: [u8; 32] = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the kernel has randomness").expose();
+    let bytes: [u8; 32] =
+        ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the kernel has randomness").expose();
     data_encoding::HEXLOWER.encode(&bytes)
 }
 
@@ -46,7 +47,9 @@ fn fill_state(data: &mut Data, now: Timestamp) -> State {
     let due = data.get("rotate-at").and_then(|text| text.trim().parse::<Timestamp>().ok());
     let (authority, next, rotate_at) = match (read("ca"), read("next-ca"), due.filter(|due| now < *due)) {
         (Some(authority), Some(next), Some(due)) => (authority, next, due),
-        (authority, next, _) => (next.or(authority).unwrap_or_else(Authority::generate), Authority::generate(), now + ROTATION),
+        (authority, next, _) => {
+            (next.or(authority).unwrap_or_else(Authority::generate), Authority::generate(), now + ROTATION)
+        }
     };
     for (name, Authority { certificate, key }) in [("ca", &authority), ("next-ca", &next)] {
         data.extend([(format!("{name}.crt"), certificate.clone()), (format!("{name}.key"), key.clone())]);
@@ -65,7 +68,11 @@ pub async fn password(api: Api<Secret>, name: String) -> watch::Receiver<String>
 }
 
 /// Gives what `fill` reads from the Secret, whenever it has nothing to add.
-async fn keep<T: Send + Sync + 'static>(api: Api<Secret>, name: String, fill: fn(&mut Data) -> T) -> watch::Receiver<T> {
+async fn keep<T: Send + Sync + 'static>(
+    api: Api<Secret>,
+    name: String,
+    fill: fn(&mut Data) -> T,
+) -> watch::Receiver<T> {
     let mut watched = follow_one(api.clone(), name.clone()).await;
     let (sender, receiver) = watch::channel(settle(&api, &name, &mut watched, fill).await);
     tokio::spawn(async move {

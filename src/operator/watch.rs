@@ -52,7 +52,9 @@ where
                 Ok(Event::Delete(object)) => on(Change::Deleted(object)),
                 Err(error) => {
                     on(Change::Failed(match error {
-                        watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error) => error.into(),
+                        watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error) => {
+                            error.into()
+                        }
                         other => Failure { code: 0, message: other.to_string() },
                     }));
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS))).await;

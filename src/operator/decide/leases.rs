@@ -69,8 +69,12 @@ impl Leases {
 
     /// `held_off`: a grant that Redis does not know of may be in force.
     pub fn next(&mut self, scene: Scene<'_>, held_off: bool, alarm: &mut Alarm) -> Option<Call> {
-        let call = |seat: usize, (request, offer)| {
-            Call { key: scene.plan.key.permit(seat as u32), request, seat, offer, decided: scene.now.moment }
+        let call = |seat: usize, (request, offer)| Call {
+            key: scene.plan.key.permit(seat as u32),
+            request,
+            seat,
+            offer,
+            decided: scene.now.moment,
         };
         let seats = 0..self.seats.len();
         if let Some(index) = seats.clone().find(|index| self.needs_look(&self.seats[*index], scene, alarm)) {
@@ -127,7 +131,8 @@ impl Leases {
         let tenure = self.seats[index].tenure.as_mut()?;
         tenure.unrenewed = standing.as_ref().err().copied();
         let offer = standing.ok()??;
-        let unbroken = scene.now.moment < tenure.safe_until && (tenure.expiry().is_some() || is_in_force(tenure, scene));
+        let unbroken =
+            scene.now.moment < tenure.safe_until && (tenure.expiry().is_some() || is_in_force(tenure, scene));
         let due = match tenure.renewed {
             None => true,
             Some((None, at)) => alarm.is_due(at + (offer.ttl / 3).min(LONGEST_RENEWAL_GAP)),
@@ -174,11 +179,10 @@ impl Leases {
         if scene.is_named() {
             return scene.offer_by_name().filter(|_| !self.is_spent(scene));
         }
-        // The newest pod is the one that a rollout will not replace.
         let best = self.standbys(scene).max_by_key(|pod| {
             let passed_over = self.passed_over.iter().rfind(|(uid, _)| *uid == pod.uid).map(|(_, when)| *when);
             let (is_heir, is_steady) = (scene.heir() == Some(&*pod.uid), !scene.is_crash_looping(pod));
-            (is_heir, is_steady, Reverse(passed_over), pod.priority, pod.created, &pod.name)
+            (is_heir, is_steady, Reverse(passed_over), pod.rank())
         });
         scene.offer_to(best?)
     }
@@ -210,12 +214,15 @@ fn release(seat: &Seat, scene: Scene<'_>) -> Option<Request> {
     if let Some(tenure) = seat.tenure.as_ref().filter(|tenure| scene.is_finished(&tenure.claimant)) {
         return Some(Request::release(tenure.claimant.owner(scene.lock), tenure.token));
     }
-    let record = seat.occupant.as_ref()?.record.as_ref().filter(|it| seat.opens.is_none() && scene.world.is_dead(it))?;
+    let record =
+        seat.occupant.as_ref()?.record.as_ref().filter(|it| seat.opens.is_none() && scene.world.is_dead(it))?;
     Some(Request::release(record.owner.clone()?, record.token))
 }
 
 pub fn is_delivered(tenure: &Tenure, pod: &Pod, lock: &str) -> bool {
-    tenure.expiry().is_none_or(|expiry| pod.note(lock).is_some_and(|it| it.token == tenure.token && it.expiry >= expiry))
+    tenure
+        .expiry()
+        .is_none_or(|expiry| pod.note(lock).is_some_and(|it| it.token == tenure.token && it.expiry >= expiry))
 }
 
 /// Whether the claimant has been told of this grant, and that has not ended.

@@ -138,7 +138,8 @@ impl Machine {
             Some((_, backoff)) if backoff.failures < FAILURES_TO_REPORT => return None,
             fault => fault.as_ref().map(|(error, _)| error.to_string()),
         };
-        let picture = Painter { scene, leases, strays: &self.strays, marks: &self.marks, fault: fault.as_deref() }.paint();
+        let picture =
+            Painter { scene, leases, strays: &self.strays, marks: &self.marks, fault: fault.as_deref() }.paint();
         let closes = self.is_handover_done(scene, &picture, alarm) && alarm.is_due(self.closing.retry_at);
         let report = self.reports.next(scene.lock, &picture, scene.now, alarm).map(|it| Step::Report(it.into()));
         report.or_else(|| self.served.as_ref().filter(|_| closes).map(|(lock, ..)| Step::CloseHandover(lock.clone())))
@@ -151,8 +152,13 @@ impl Machine {
         let tenure = self.leases.tenures().next().filter(|_| self.fault.is_none())?;
         let request = Request::release(tenure.claimant.owner(lock), tenure.token);
         let is_gone = namespace.locks().all(|(_, present)| present.uid != lock.uid);
-        (is_gone && matches!(deleted.pulse, Pulse::Existence | Pulse::Finished))
-            .then(|| Call { key: plan.key.clone(), request, seat: 0, offer: None, decided: now })
+        (is_gone && matches!(deleted.pulse, Pulse::Existence | Pulse::Finished)).then(|| Call {
+            key: plan.key.clone(),
+            request,
+            seat: 0,
+            offer: None,
+            decided: now,
+        })
     }
 
     fn collect_ended(&mut self, now: Moment) {
@@ -223,7 +229,11 @@ impl Machine {
         seat.absorb(call, outcome, lock, now);
         if let Some(tenure) = seat.tenure.as_ref().filter(|_| granted) {
             let (holder, token) = (tenure.claimant.name.clone(), tenure.token);
-            self.notices.push(if tenure_before == Some(token) { Notice::Renewed } else { Notice::Granted { holder, token } });
+            self.notices.push(if tenure_before == Some(token) {
+                Notice::Renewed
+            } else {
+                Notice::Granted { holder, token }
+            });
         }
         if was_rung && occupant(seat) != before {
             self.leases.changes.take(CHANGE_SPACING / lock.permits(), now.moment);
@@ -243,8 +253,12 @@ impl Machine {
         self.reports.failed(now);
     }
 
-    pub fn closing_failed(&mut self, now: Moment) {
+    pub fn closing_tried(&mut self, now: Moment) {
         self.closing.fail(HEIR_PATIENCE, now);
+    }
+
+    pub fn reaches_redis(&self) -> bool {
+        self.fault.is_none()
     }
 
     /// Redis went away, came back, or may have forgotten.

@@ -87,7 +87,8 @@ impl Painter<'_> {
         let requested = requesters(leases, scene).map(|(claimant, token, end)| self.requested(&claimant, token, end));
         let holdings: Vec<_> = elected.chain(requested).collect();
         let trouble = self.trouble();
-        let (held, next_grant) = if holdings.is_empty() { self.vacancy(trouble.clone()) } else { self.tenancy(&holdings) };
+        let (held, next_grant) =
+            if holdings.is_empty() { self.vacancy(trouble.clone()) } else { self.tenancy(&holdings) };
         let waiting = match scene.is_request() {
             true => leases.seats.iter().map(|seat| seat.waiters as usize).max().unwrap_or_default(),
             false => leases.standbys(scene).count(),
@@ -168,11 +169,13 @@ impl Painter<'_> {
             .or_else(|| self.strays.last().map(|stray| (stray.claimant.clone(), stray.until)))
             .or_else(|| occupant.and_then(|it| Some((scene.tenant(it.record.as_ref()?)?, it.gone_by))));
         if let Some((Claimant { name, .. }, until)) = predecessor {
-            let message = format!("{name} may still be working, so its grant must run out first. This passes by itself.");
+            let message =
+                format!("{name} may still be working, so its grant must run out first. This passes by itself.");
             return (Reason::WaitingForExpiry.because(message), Some(until));
         }
         let verdict = if leases.is_spent(scene) {
-            Reason::MaxHoldReached.because("maxHoldDuration has passed. Delete the lock, or change its spec to hold again.")
+            Reason::MaxHoldReached
+                .because("maxHoldDuration has passed. Delete the lock, or change its spec to hold again.")
         } else if let Some(occupant) = occupant {
             let identity = occupant.holder(scene.now.moment).identity;
             Reason::HeldElsewhere.because(format!("Held by {identity}. It is granted here once that holder lets go."))
@@ -192,7 +195,8 @@ fn idleness(scene: Scene<'_>) -> Verdict {
     if scene.is_named() {
         Reason::Idle.because("The holder has finished, or its heartbeat has stopped. Delete the lock.")
     } else if scene.selected().next().is_none() {
-        Reason::NoMatchingPods.because("No pod of this namespace matches the selector. Compare it with the pods' labels.")
+        Reason::NoMatchingPods
+            .because("No pod of this namespace matches the selector. Compare it with the pods' labels.")
     } else if scene.is_request() {
         Reason::Idle.because("No pod has asked for the lock. A pod asks with `holdfast run`.")
     } else if let Some(pod) = scene.eligible().next() {

@@ -97,7 +97,8 @@ impl Reports {
         if self.lease.0 != lock.lease() {
             self.lease = (lock.lease(), now.moment);
         }
-        let longer_may_be_in_force = lock.longest_lease() > lock.lease() && !alarm.is_due(lock.grants_over(self.lease.1));
+        let longer_may_be_in_force =
+            lock.longest_lease() > lock.lease() && !alarm.is_due(lock.grants_over(self.lease.1));
         let longest_lease = if longer_may_be_in_force { lock.longest_lease() } else { lock.lease() };
         let status = status(lock, picture, longest_lease, now);
         let change = Change::between(&lock.status, &status)?;
@@ -133,7 +134,8 @@ impl Reports {
     fn events(&self, lock: &Lock, picture: &Picture) -> Vec<Event> {
         let is_in = |holding: &Holding, others: &[&Holding]| others.iter().any(|it| it.token() == holding.token());
         let (old, new): (Vec<_>, Vec<_>) = (lock.status.holdings().collect(), picture.holdings.iter().collect());
-        let grant = |holding: &Holding| format!("{} with token {}", holding.name(), holding.token().unwrap_or(Token(0)));
+        let grant =
+            |holding: &Holding| format!("{} with token {}", holding.name(), holding.token().unwrap_or(Token(0)));
         let granted = new.iter().filter(|it| !is_in(it, &old));
         let granted: Vec<_> = granted.map(|it| Event::normal("Granted", format!("Granted to {}", grant(it)))).collect();
         let is_request = lock.spec.mode == Mode::Request;
@@ -148,7 +150,8 @@ impl Reports {
         let mut events: Vec<_> = ended.collect();
         events.extend(granted);
         let is_news = |verdict: &&Verdict| {
-            verdict.reason.is_warning() && lock.status.conditions.iter().all(|it| it.reason != verdict.reason.to_string())
+            verdict.reason.is_warning()
+                && lock.status.conditions.iter().all(|it| it.reason != verdict.reason.to_string())
         };
         events.extend([&picture.ready, &picture.held].into_iter().find(is_news).map(|verdict| Event {
             reason: verdict.reason.to_string(),

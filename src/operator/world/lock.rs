@@ -46,11 +46,14 @@ impl Lock {
         let pulse = match annotations.get(HEARTBEAT).map(|text| text.trim()) {
             None => Pulse::Existence,
             Some(FINISHED) => Pulse::Finished,
-            Some(text) => text.parse().map_or(Pulse::Unreadable, |at| Pulse::Heartbeat(Beat::after(last_beat, at, now))),
+            Some(text) => {
+                text.parse().map_or(Pulse::Unreadable, |at| Pulse::Heartbeat(Beat::after(last_beat, at, now)))
+            }
         };
-        let times = spec.lease_duration.parse::<Lease>().and_then(|lease| {
-            Ok((lease.get(), spec.max_hold_duration.as_deref().map(parse_duration).transpose()?))
-        });
+        let times = spec
+            .lease_duration
+            .parse::<Lease>()
+            .and_then(|lease| Ok((lease.get(), spec.max_hold_duration.as_deref().map(parse_duration).transpose()?)));
         let (version, generation) = (metadata.resource_version.unwrap_or_default(), metadata.generation.unwrap_or(0));
         Self { uid, version, generation, spec, status: status.unwrap_or_default(), times, handover, pulse }
     }

@@ -100,8 +100,7 @@ impl World {
     }
 
     pub fn lock_ids(&self) -> Vec<Id> {
-        let id = |namespace: &Namespace, name: &Name| Id { namespace: namespace.name.clone(), name: name.clone() };
-        self.namespaces().flat_map(|it| it.lock_names().map(move |name| id(it, name))).collect()
+        self.namespaces().flat_map(|it| it.lock_names().map(|name| it.id(name))).collect()
     }
 
     pub fn beat(&self, node: &str) -> Option<Beat> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Lock, Pod};
+use super::{Id, Lock, Pod};
 use crate::grant::Moment;
 
 /// How long a deleted pod is remembered, for its proof of death and to refuse its token.
@@ -47,6 +47,10 @@ fn unlist<K: Ord + std::borrow::Borrow<str>>(index: &mut BTreeMap<K, BTreeSet<Na
 impl Namespace {
     pub fn new(name: Name) -> Self {
         Self { name, ..Self::default() }
+    }
+
+    pub fn id(&self, name: &Name) -> Id {
+        Id { namespace: self.name.clone(), name: name.clone() }
     }
 
     pub fn lock(&self, name: &str) -> Option<&Arc<Lock>> {
@@ -120,7 +124,9 @@ impl Namespace {
         if let Some(root) = lock.as_ref().and_then(|lock| lock.spec.lock_ref.clone()) {
             self.referrers.entry(root).or_default().insert(name.clone());
         }
-        if old.as_ref().and_then(|it| it.spec.selector.as_ref()) != lock.as_ref().and_then(|it| it.spec.selector.as_ref()) {
+        if old.as_ref().and_then(|it| it.spec.selector.as_ref())
+            != lock.as_ref().and_then(|it| it.spec.selector.as_ref())
+        {
             self.gather_members(name, lock.as_ref());
         }
     }

@@ -32,7 +32,9 @@ impl FromStr for AllowedKey {
                 Key::new(prefix)?;
                 Ok(Self { namespace: namespace.into(), prefix: prefix.into() })
             }
-            _ => Err(Error::Invalid("write NAMESPACE=PREFIX with a prefix that ends in / or :, as in shop=shared/".into())),
+            _ => Err(Error::Invalid(
+                "write NAMESPACE=PREFIX with a prefix that ends in / or :, as in shop=shared/".into(),
+            )),
         }
     }
 }

@@ -102,9 +102,25 @@ impl Pod {
         self.labelled_for().chain(self.grants.iter().filter_map(|(name, _)| name.strip_prefix(GRANT_PREFIX)))
     }
 
+    /// Why it is not eligible, in words that follow "it is".
+    pub fn obstacle(&self, eligibility: Eligibility) -> Option<&'static str> {
+        let obstacles = [
+            (self.terminating, "terminating"),
+            (self.phase == Phase::Pending, "pending"),
+            (self.phase != Phase::Running, "over"),
+            (self.containers.iter().any(|it| it.regular && !it.runs()), "waiting for a container to run"),
+            (!self.ready && eligibility == Eligibility::Ready, "not Ready"),
+        ];
+        obstacles.into_iter().find_map(|(applies, why)| applies.then_some(why))
+    }
+
     pub fn is_eligible(&self, eligibility: Eligibility) -> bool {
-        let running = self.phase == Phase::Running && self.containers.iter().all(|it| !it.regular || it.runs());
-        running && !self.terminating && (self.ready || eligibility == Eligibility::Running)
+        self.obstacle(eligibility).is_none()
+    }
+
+    /// Greater goes first. The newest pod is the one that a rollout will not replace.
+    pub fn rank(&self) -> (i8, i64, &str) {
+        (self.priority, self.created, &self.name)
     }
 
     pub fn is_draining(&self) -> bool {

@@ -109,7 +109,13 @@ impl ContainerStatus {
         };
         let last_run =
             latest_end.filter(|end| !end.is_guess()).map(|end| (seconds(end.started_at), seconds(end.finished_at)));
-        Container { name: self.name.as_str().into(), regular, state, restarts: self.restart_count.unsigned_abs(), last_run }
+        Container {
+            name: self.name.as_str().into(),
+            regular,
+            state,
+            restarts: self.restart_count.unsigned_abs(),
+            last_run,
+        }
     }
 }
 
@@ -133,7 +139,8 @@ impl Status {
 impl From<Json> for ApiPod {
     fn from(Json { metadata, spec, status }: Json) -> Self {
         let others = status.init_container_statuses.iter().chain(&status.ephemeral_container_statuses);
-        let containers = status.container_statuses.iter().map(|it| it.read(true)).chain(others.map(|it| it.read(false)));
+        let containers =
+            status.container_statuses.iter().map(|it| it.read(true)).chain(others.map(|it| it.read(false)));
         let priority = metadata.annotations.get(PRIORITY).and_then(|text| text.trim().parse::<i64>().ok());
         let pod = Pod {
             name: metadata.name.as_str().into(),
