@@ -52,8 +52,9 @@ pub use lock::{Acquisition, Guard, Locks, Options};
 /// Gives rustls its cryptography, unless the program has chosen some already.
 #[allow(deprecated, reason = "ring needs no C toolchain beyond cc, and links statically")]
 #[doc(hidden)]
-pub fn use_ring() {
+pub fn use_ring() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     _ = rustls::crypto::ring::default_provider().install_default();
+    rustls::crypto::CryptoProvider::get_default().expect("one has just been installed").clone()
 }
 
 /// Locks on the Redis at `REDIS_URL`, for the examples in these docs.

@@ -115,7 +115,7 @@ impl Actor {
     async fn run(mut self) {
         loop {
             match self.next() {
-                Step::Redis(call) => Box::pin(self.call(call)).await,
+                Step::Redis(call) => Box::pin(self.call(&call)).await,
                 Step::Mark(mark) => Box::pin(self.mark(mark)).await,
                 Step::Report(report) => Box::pin(self.report(*report)).await,
                 Step::CloseHandover(lock) => Box::pin(self.close_handover(&lock)).await,
@@ -165,10 +165,10 @@ impl Actor {
         }
     }
 
-    async fn call(&mut self, call: Call) {
+    async fn call(&mut self, call: &Call) {
         let reply = self.actors.replica.metrics.time(self.actors.replica.store.call(&call.key, &call.request)).await;
         tracing::debug!(lock = %self.id, request = ?call.request, ?reply, "called Redis");
-        self.machine.redis_replied(&call, reply, Now::read());
+        self.machine.redis_replied(call, reply, Now::read());
     }
 
     async fn mark(&mut self, first: Mark) {

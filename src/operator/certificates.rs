@@ -93,7 +93,9 @@ impl Identity {
         let chain =
             CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>().context("tls.crt")?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).context("tls.key")?;
-        let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+        let builder = rustls::ServerConfig::builder_with_provider(crate::use_ring());
+        let builder = builder.with_safe_default_protocol_versions()?;
+        let config = builder.with_no_client_auth().with_single_cert(chain, key);
         Ok(Arc::new(config.context("tls.crt and tls.key do not go together")?))
     }
 }

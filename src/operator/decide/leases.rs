@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::alarm::Alarm;
 use super::scene::{Offer, Scene, time_until};
 use super::seat::{Call, Seat, Tenure};
-use crate::grant::{Bucket, Moment, Owner};
+use crate::grant::{Bucket, Moment, Owner, Token};
 use crate::lease::{Ask, Pace, Place, Request, Terms};
 use crate::operator::world::{Lock, Pod};
 use crate::resource::Reason;
@@ -92,15 +92,13 @@ impl Leases {
         let open = self.seats.iter().any(vacant) && !held_off && !scene.lock.is_suspended();
         let offer = open.then(|| self.best_offer(scene)).flatten();
         for (index, seat) in self.seats.iter().enumerate() {
-            match &offer {
-                Some(offer) if vacant(seat) => {
-                    if alarm.is_due(seat.ask_at) {
-                        let patience = Pace::new(scene.plan.terms.lease).patience();
-                        return Some(call(index, (acquire(offer, patience, scene), Some(offer.clone()))));
-                    }
-                }
-                _ if seat.in_queue => return Some(call(index, (Request::leave_queue(place(scene.lock)), None))),
-                _ => {}
+            let offer = offer.as_ref().filter(|_| vacant(seat));
+            if let Some(offer) = offer.filter(|_| alarm.is_due(seat.ask_at)) {
+                let patience = Pace::new(scene.plan.terms.lease).patience();
+                return Some(call(index, (acquire(offer, patience, scene), Some(offer.clone()))));
+            }
+            if offer.is_none() && seat.in_queue {
+                return Some(call(index, (Request::leave_queue(place(scene.lock)), None)));
             }
         }
         None
@@ -191,7 +189,8 @@ impl Leases {
     pub fn is_spent(&self, scene: Scene<'_>) -> bool {
         let Scene { lock, now, .. } = scene;
         let Some(limit) = scene.plan.terms.max_hold.filter(|_| scene.is_named()) else { return false };
-        let held_for = |token: crate::Token| now.wall.duration_since(token.issued_at()).try_into().unwrap_or_default();
+        let held_for =
+            |token: Token| Duration::try_from(now.wall.duration_since(token.issued_at())).unwrap_or_default();
         let recorded = lock.status.state() == Reason::MaxHoldReached.to_string()
             || lock.status.holder.token().is_some_and(|token| limit <= held_for(token));
         self.spent == Some(lock.generation) || (recorded && lock.status.observed_generation == lock.generation)

@@ -40,7 +40,7 @@ const HEIR_PATIENCE: Duration = Duration::from_secs(10);
 /// What to do next. The machine is told how it went, and asked again.
 #[derive(Clone, Debug)]
 pub enum Step {
-    Redis(Call),
+    Redis(Box<Call>),
     Mark(Mark),
     Report(Box<Report>),
     /// Remove the hand-over annotation from this version of the lock.
@@ -85,7 +85,7 @@ impl Machine {
         };
         if self.served.as_ref().is_some_and(|served| !is_same(served)) {
             if let Some(call) = self.farewell(namespace, now.moment) {
-                return Step::Redis(call);
+                return Step::Redis(call.into());
             }
             *self = Self { notices: std::mem::take(&mut self.notices), ..Self::default() };
         }
@@ -118,7 +118,7 @@ impl Machine {
         if self.fault.as_ref().is_none_or(|(_, backoff)| alarm.is_due(backoff.retry_at))
             && let Some(call) = self.leases.next(scene, self.strays.last().is_some(), alarm)
         {
-            return Some(Step::Redis(call));
+            return Some(Step::Redis(call.into()));
         }
 
         let (leases, certain) = (&self.leases, self.leases.are_certain());
