@@ -15,6 +15,7 @@ on_groups!(
     a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor_starts,
     a_sentinel_that_knows_of_no_others_is_no_majority,
     a_slow_sentinel_is_not_dialled_again_for_each_call,
+    a_client_connects_when_most_sentinels_are_slower_than_the_first,
     many_calls_fail_together_when_the_sentinels_fall_silent,
     sentinels_may_have_their_own_user_with_the_documented_acl,
 );
@@ -169,6 +170,13 @@ async fn a_slow_sentinel_is_not_dialled_again_for_each_call(flavour: Flavour) {
         locks.lock("job").await.unwrap().release().await;
     }
     assert!(slow.connections() - before < 25, "{} connections", slow.connections() - before);
+}
+
+async fn a_client_connects_when_most_sentinels_are_slower_than_the_first(flavour: Flavour) {
+    let group = Group::start(flavour).await;
+    group.sentinels[1..].iter().for_each(|(_, proxy)| proxy.delay_replies(ms(300)));
+    // With a password, a connection is made only once its first reply is in.
+    soon(Locks::connect_with(trusting(&group.url("default:any@")))).await.unwrap();
 }
 
 async fn many_calls_fail_together_when_the_sentinels_fall_silent(flavour: Flavour) {
