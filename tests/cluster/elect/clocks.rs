@@ -7,6 +7,11 @@ use crate::support::*;
 
 const LEASE: i64 = 20;
 
+/// A lease after one of the stamps, or a second less, since the operator keeps a margin and rounds down.
+fn follows(expiry: i64, stamps: &[i64]) -> bool {
+    stamps.iter().any(|stamp| (LEASE - 1..=LEASE).contains(&(expiry - stamp)))
+}
+
 fn assert_grants_follow_a_clock_that_is_ahead_by(hours: i64) {
     let ns = Namespace::shared();
     let node = PuppetNode::new(&ns, SignedDuration::from_hours(hours));
@@ -17,7 +22,7 @@ fn assert_grants_follow_a_clock_that_is_ahead_by(hours: i64) {
         stamps.push(node.beat());
         ns.get(Kind::POD, "skewed").grant("job")
     });
-    assert!(stamps.contains(&(first.expiry - LEASE)), "{first} is not a lease after one of {stamps:?}");
+    assert!(follows(first.expiry, &stamps), "{first} is not a lease after one of {stamps:?}");
 
     ns.pod("sound", &Worker::elect("job"));
     until("it is renewed", || {
@@ -28,7 +33,7 @@ fn assert_grants_follow_a_clock_that_is_ahead_by(hours: i64) {
     let mut believed = 0;
     let second = until("another works", || {
         if let Some(grant) = ns.get(Kind::POD, "skewed").grant("job") {
-            assert!(stamps.contains(&(grant.expiry - LEASE)) && grant.token == first.token, "{grant}");
+            assert!(follows(grant.expiry, &stamps) && grant.token == first.token, "{grant}");
             believed = grant.expiry - hours * 3600;
         }
         ns.turns("job").stints().pop()

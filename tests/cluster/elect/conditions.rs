@@ -21,7 +21,7 @@ fn a_request_lock_that_nobody_asks_for_is_idle() {
     ns.lock("job", json!({"mode": "Request"}));
     ns.pod("only", &Worker::elect("job"));
     ns.await_ready(1);
-    ns.await_explained("job", "Held", "Idle", &[]);
+    ns.await_explained("job", "Held", "Idle", &["holdfast run"]);
 }
 
 #[test]
@@ -45,8 +45,8 @@ fn a_named_holder_loses_the_lock_at_its_max_hold_duration() {
 #[test]
 fn bad_locks_do_not_hold_up_a_good_one() {
     let ns = Namespace::shared();
-    let unreadable = json!({"matchExpressions": [{"key": "app", "operator": "In"}]});
-    ns.lock("invalid", json!({"selector": unreadable}));
+    ns.lock("pool", json!({"permits": 2}));
+    ns.lock("invalid", json!({"holder": "someone", "lockRef": "pool"}));
     ns.lock("dangling", json!({"holder": "someone", "lockRef": "later"}));
     ns.lock("forbidden", json!({"holder": "someone", "key": "other/job"}));
     Release::stage().redis(&format!("LPUSH {} not-a-lock", operator::key(&ns.name, "wrong-type")));
@@ -55,7 +55,7 @@ fn bad_locks_do_not_hold_up_a_good_one() {
     ns.pod("only", &Worker::elect("job"));
 
     let holder = ns.await_worker("job");
-    ns.await_explained("invalid", "Ready", "InvalidSpec", &["selector"]);
+    ns.await_explained("invalid", "Ready", "InvalidSpec", &["pool", "permits"]);
     ns.await_explained("dangling", "Ready", "LockRefNotFound", &["later"]);
     ns.await_reason("wrong-type", "Held", "HeldElsewhere");
     ns.assert_works_on("job", &holder);

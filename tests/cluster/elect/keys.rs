@@ -13,7 +13,7 @@ fn two_resources_with_one_allowed_key_exclude_each_other() {
     west.lock("job", spec);
     west.pod("west", &Worker::elect("job"));
     west.await_ready(1);
-    west.await_explained("job", "Held", "HeldElsewhere", &[]);
+    west.await_explained("job", "Held", "HeldElsewhere", &[&format!("{}/east", east.name), "of cluster"]);
     west.await_reason("job", "Ready", "Serving");
 
     east.delete(Kind::POD, "east");

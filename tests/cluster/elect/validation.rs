@@ -28,6 +28,7 @@ fn a_bad_lock_is_refused_with_what_to_write() {
         (json!({"selector": selector, "maxHoldDuration": "1d"}), "maxHoldDuration"),
         (json!({"selector": selector, "holder": "me"}), "selector"),
         (json!({}), "selector"),
+        (json!({"selector": {"matchExpressions": [{"key": "app", "operator": "In"}]}}), "values"),
         (json!({"selector": selector, "mode": "Vote"}), "Elect"),
         (json!({"selector": selector, "permits": 0}), "permits"),
         (json!({"selector": selector, "permits": 2, "key": "shared/job"}), "permits"),
@@ -53,7 +54,7 @@ fn a_change_to_an_immutable_field_is_refused_with_what_to_do() {
         ("ref", json!({"selector": selector, "lockRef": "a"}), json!({"selector": selector, "lockRef": "b"})),
     ] {
         apply(&ns, name, &before).ok();
-        assert_refused(&ns, name, &after, "new");
+        assert_refused(&ns, name, &after, "create it again");
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod api_server;
 mod clusters;
+mod crowd;
 mod external;
 mod lifecycle;
 mod local;
 mod outages;
+mod rendering;
 mod servers;

@@ -53,7 +53,7 @@ fn when_redis_forgets_the_holder_works_on_with_its_token_and_nothing_new_is_gran
     release.redis("FLUSHALL");
     ns.lock("new", json!({"leaseDuration": "20s"}));
     ns.pod("new", &Worker::elect("new"));
-    ns.await_explained("new", "Ready", "RedisRecovering", &[]);
+    ns.await_explained("new", "Ready", "RedisRecovering", &["lost its data", "by itself"]);
 
     ns.assert_works_on("job", &holder);
     assert_eq!(release.redis(&format!("EXISTS {}", operator::key(&ns.name, "job"))), 1);

@@ -32,6 +32,23 @@ fn status_shows_the_holder_the_queue_why_a_pod_is_passed_over_and_follows_change
 }
 
 #[test]
+fn bash_completes_a_verb() {
+    let script = holdfast("completions bash").ok()
+        + "COMP_WORDS=(holdfast hando) COMP_CWORD=1; _holdfast holdfast hando holdfast; echo ${COMPREPLY[*]}";
+    assert_eq!(Program::new("bash").input(&script).ok(), "handover\n");
+}
+
+#[test]
+fn the_runbook_has_a_row_for_every_reason_and_alert() {
+    let (runbook, reasons) = (include_str!("../../../docs/operations.md"), include_str!("../../../src/resource/reason.rs"));
+    let variants = reasons.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0.split(',');
+    let alerts = include_str!("../../../charts/holdfast/files/rules.yaml").lines().filter_map(|it| it.split("alert:").nth(1));
+    for name in variants.chain(alerts).map(str::trim).filter(|name| !name.is_empty()) {
+        assert!(runbook.contains(&format!("\n| `{name}` |")), "{name}");
+    }
+}
+
+#[test]
 fn status_works_as_a_kubectl_plugin() {
     let ns = Namespace::shared();
     ns.lock("job", json!({"holder": "someone"}));

@@ -31,6 +31,11 @@ impl LoopbackRedis {
         until("Redis listens", || TcpStream::connect(("127.0.0.1", port)));
         redis
     }
+
+    /// Runs a Lua script, and gives what it returns as text.
+    pub fn eval(&self, script: &str) -> String {
+        Program::new("redis-cli").words(&format!("-e -u {} EVAL", self.url)).arg(script).arg("0").ok().trim().into()
+    }
 }
 
 impl Namespace {
