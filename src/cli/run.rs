@@ -66,9 +66,9 @@ pub async fn run(args: Args) -> Result<u8> {
     let status = match &args.grant_file {
         Some(path) => follow_file(&args, &super::check::grant_file(path), &mut supervisor).await,
         None => follow_lock(&args, &mut supervisor).await,
-    }?;
-    supervisor.pass_on_interrupt(status);
-    Ok(status)
+    };
+    supervisor.finish(status.as_ref().ok().copied()).await;
+    status
 }
 
 async fn follow_lock(args: &Args, supervisor: &mut Supervisor) -> Result<u8> {

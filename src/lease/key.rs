@@ -83,6 +83,10 @@ impl Key {
         ["holdfast:", kind, open, &self.name, close].concat()
     }
 
+    pub(super) fn is_counted(&self) -> bool {
+        self.counted
+    }
+
     pub(super) fn counter(&self) -> Option<String> {
         self.counted.then(|| format!("redisson_lock_token:{}", self.tagged()))
     }

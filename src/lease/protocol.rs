@@ -79,7 +79,7 @@ impl Request {
     }
 }
 
-/// A script's reply as sent: outcome, token, milliseconds, the holder's field, waiters, the marker's start.
+/// A script's reply: outcome, token, milliseconds, the holder's field, waiters, the marker's start.
 pub type Reply = (String, u64, i64, String, u32, u64);
 
 /// A lease that Redis has confirmed. Only a reply makes one, and publishing a grant takes one.

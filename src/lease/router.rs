@@ -112,10 +112,9 @@ async fn run(node: &Node, link: &Link, call: &Call) -> RedisResult<Reply> {
     }
 }
 
-/// The holder's field is whatever bytes somebody left in the lock.
 fn decode(value: Value) -> RedisResult<Reply> {
-    let (kind, token, millis, field, waiters, since): (_, _, _, Vec<u8>, _, _) = redis::from_redis_value(value)?;
-    Ok((kind, token, millis, String::from_utf8_lossy(&field).into_owned(), waiters, since))
+    let text: Vec<u8> = redis::from_redis_value(value)?;
+    Call::reply(&text).ok_or_else(|| (ErrorKind::UnexpectedReturnType, "the reply is not one of Holdfast's").into())
 }
 
 /// Runs a call on the node that its slot is moving to.

@@ -92,6 +92,8 @@ pub fn keep(channel: RawFd, command: &[OsString]) -> io::Result<()> {
     };
     // A supervisor that has gone needs no report.
     _ = (&channel).write_all(&line(&ended));
+    // Exiting takes time on a core that the release is waiting for.
+    while next_order(&mut orders).is_some() {}
     Ok(())
 }
 

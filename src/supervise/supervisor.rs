@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::process::{Signal, WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, wait};
 use signal_hook::consts::SIGINT;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::UnixStream;
@@ -27,6 +27,7 @@ pub struct Supervisor {
     keeper: UnixStream,
     signals: UnboundedReceiver<Caught>,
     interrupted: Arc<AtomicBool>,
+    keeper_gone: oneshot::Receiver<()>,
     childless: oneshot::Receiver<()>,
 }
 
@@ -38,21 +39,31 @@ impl Supervisor {
         fcntl_setfd(&theirs, FdFlags::empty())?;
         // Before any handler is set, so that the command inherits the caller's ignored signals.
         let mut keeper = std::process::Command::new("/proc/self/exe");
-        keeper.arg0("hf-keeper").arg(VERB).arg(theirs.as_raw_fd().to_string()).args(command).spawn()?;
-        let (gone, childless) = oneshot::channel();
+        keeper.arg0("hf-keeper").arg(VERB).arg(theirs.as_raw_fd().to_string()).args(command);
+        let keeper = Pid::from_child(&keeper.spawn()?);
+        let ((collected, keeper_gone), (all_collected, childless)) = (oneshot::channel(), oneshot::channel());
         // Collects the keeper and, as PID 1, every orphan of the container.
         std::thread::spawn(move || {
-            while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
-            drop(gone);
+            let mut collected = Some(collected);
+            loop {
+                match wait(WaitOptions::empty()) {
+                    Ok(Some((pid, _))) if pid == keeper => drop(collected.take()),
+                    Err(Errno::CHILD) => return drop(all_collected),
+                    _ => {}
+                }
+            }
         });
         ours.set_nonblocking(true)?;
         let (signals, interrupted) = (signals::catch()?, signals::note(SIGINT)?);
-        Ok(Self { keeper: UnixStream::from_std(ours)?, signals, interrupted, childless })
+        Ok(Self { keeper: UnixStream::from_std(ours)?, signals, interrupted, keeper_gone, childless })
     }
 
-    /// Dies of SIGINT where that ended the run, since a shell goes on with its script after any plain exit.
-    pub fn pass_on_interrupt(&self, status: u8) {
-        if i32::from(status) == 128 + SIGINT && self.interrupted.load(Ordering::SeqCst) {
+    /// Collects the keeper, which a container's first process might never do. Then dies of SIGINT where that ended
+    /// the run, since a shell goes on with its script after any plain exit.
+    pub async fn finish(self, status: Option<u8>) {
+        drop(self.keeper);
+        _ = tokio::time::timeout(Duration::from_secs(2), self.keeper_gone).await;
+        if status == Some(128 + SIGINT as u8) && self.interrupted.load(Ordering::SeqCst) {
             signals::die_of(SIGINT);
         }
     }

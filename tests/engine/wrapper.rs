@@ -4,7 +4,7 @@ use rustix::process::Signal;
 
 use crate::command::*;
 use crate::harness::*;
-use crate::server::Server;
+use crate::server::{Server, tool};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_is_transparent_in_a_pipeline() {
@@ -54,6 +54,19 @@ async fn the_lock_is_released_only_when_what_the_command_left_behind_is_gone() {
     run.send("\n").await;
     run.exit().await.is(143, "");
     assert!(token_in(&redis, "job").is_none() && !is_alive(pid));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_leaves_no_orphan_for_a_first_process_that_collects_none() {
+    let redis = Server::start();
+    let _guard = connect(&redis.url()).await.lock("taken").await.unwrap();
+    let runs = "import os, subprocess
+for name in ['free', 'taken', 'a{b']:
+    subprocess.run([*os.environ['RUN'].split(), name, '--skip', '--', 'true'])
+print([name for name in os.listdir('/proc') if name.isdigit()])";
+    let start = "unshare --user --map-root-user --pid --fork --mount-proc \"$PYTHON\" -c \"$SCRIPT\"";
+    let mut command = shell(&redis.url(), start);
+    finish(command.env("PYTHON", tool("python/bin/python")).env("SCRIPT", runs)).await.is(0, "['1']\n");
 }
 
 /// An interactive bash on a terminal of its own.

@@ -1,13 +1,14 @@
-local owner, details, place, once, publish, channel = unpack(ARGV, 1, 6)
-local lease, max_hold, wait, trusted_until = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10])
-local patience, priority, announce = tonumber(ARGV[11]), tonumber(ARGV[12]), ARGV[13] == '1'
+local owner, details, channel, lease = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local wait, patience, trusted_until = tonumber(ARGV[5] or 0), tonumber(ARGV[6] or 0), tonumber(ARGV[7] or 0)
+local announce, publish = ARGV[8] == '1', ARGV[9] == '1' and 'SPUBLISH' or 'PUBLISH'
+local max_hold, priority, once, place = tonumber(ARGV[10] or 0), ARGV[11] or 0, ARGV[12] or '', ARGV[13] or owner
 
 local now = micros()
 local since, last, opens = marker(now, wait, trusted_until)
 
 if once ~= '' and redis.call('ZSCORE', DONE, once) then
   if dequeue(place) then wake_first(publish, channel) end
-  return {'done', 0, 0, '', 0, since}
+  return reply('done', 0, 0, 0, since)
 end
 
 local field, token, holding = holder()
@@ -21,26 +22,28 @@ if now >= opens then
     if ttl > 0 then
       dequeue(place)
       redis.call('PEXPIRE', LOCK, digits(ttl), 'GT')
-      return {'granted', token, ttl, '', 0, since}
+      return reply('granted', token, ttl, 0, since)
     end
   end
 
   if reissue or not field and (not first or first == place) then
     token = math.max(last + 1, now)
-    redis.call('HSET', MARKER, 'last', digits(token))
+    local token_digits = digits(token)
+    redis.call('HSET', MARKER, 'last', token_digits)
     if COUNTER then
       token = math.max(token, (tonumber(redis.call('GET', COUNTER)) or 0) + 1)
       assert(token < 2 ^ 53, 'the shared token counter is too high')
-      redis.call('SET', COUNTER, digits(token))
+      token_digits = digits(token)
+      redis.call('SET', COUNTER, token_digits)
     end
     local ttl = time_to_live(lease, max_hold, token, now)
     -- The old lease's end may have been promised to the holder.
     local promised = reissue and redis.call('PTTL', LOCK) or 0
     if reissue then redis.call('DEL', LOCK) end
-    occupy(field_of(token, owner, details), '1', digits(math.max(ttl, promised)))
+    occupy(field_of(token_digits, owner, details), '1', digits(math.max(ttl, promised)))
     if first then dequeue(place) end
     if announce then redis.pcall(publish, channel, '') end
-    return {'granted', token, ttl, '', 0, since}
+    return string.format('granted %s %d 0 %d', token_digits, ttl, since)
   end
 end
 
@@ -58,6 +61,6 @@ end
 
 local ahead = redis.call('ZRANK', QUEUE, place) or redis.call('ZCARD', QUEUE)
 if now < opens then return recovering(now, since, opens, field, ahead) end
-if field then return {'held', 0, redis.call('PTTL', LOCK), field, ahead, since} end
+if field then return reply('held', 0, redis.call('PTTL', LOCK), ahead, since, field) end
 local turn_ends = ahead > 0 and tonumber(redis.call('ZSCORE', DEADLINES, first)) or now
-return {'queued', 0, math.ceil((turn_ends - now) / 1000), '', ahead, since}
+return reply('queued', 0, math.ceil((turn_ends - now) / 1000), ahead, since)

@@ -1,17 +1,22 @@
 -- Goes in front of every script. Each script is safe to run twice with the same arguments.
--- Every reply is {outcome, token, milliseconds, holder's field, waiters, the marker's start}.
+-- A reply is one string, which costs far less than a table: outcome, token, milliseconds, waiters, the marker's start
+-- and the holder's field. Whatever is empty or zero at the end is left out, of the reply as of the keys and arguments.
 -- `renew` passes only the first key, so that it goes on working while a cluster slot migrates.
-local LOCK, MARKER, QUEUE, DEADLINES, DONE, COUNTER = unpack(KEYS)
+local LOCK, QUEUE, DEADLINES, MARKER, DONE, COUNTER = unpack(KEYS)
 
 -- tostring would round a token.
 local function digits(number) return string.format('%d', number) end
+
+local function reply(outcome, token, millis, waiters, since, field)
+  return string.format('%s %d %d %d %d ', outcome, token, millis, waiters, since) .. (field or '')
+end
 
 local function micros()
   local time = redis.call('TIME')
   return time[1] * 1000000 + time[2]
 end
 
-local function field_of(token, owner, details) return 'holdfast ' .. digits(token) .. ' ' .. owner .. ' ' .. details end
+local function field_of(token_digits, owner, details) return 'holdfast ' .. token_digits .. ' ' .. owner .. ' ' .. details end
 
 -- The field, token and owner in the lock. Only an empty field if another client holds it.
 local function holder()

@@ -2,8 +2,8 @@
 
 local function info_value(info, name)
   local _, last = string.find(info, name, 1, true)
-  assert(last, 'INFO does not report ' .. name)
-  return string.match(info, '^%w+', last + 1)
+  if not last then error('INFO does not report ' .. name) end
+  return string.sub(info, last + 1, string.find(info, '\r', last, true) - 1)
 end
 
 -- Returns when this unbroken stretch of data began, the last token, and when grants may start.
@@ -22,5 +22,5 @@ local function marker(now, wait, trusted_until)
 end
 
 local function recovering(now, since, opens, field, waiters)
-  return {since == now and 'forgot' or 'recovering', 0, math.ceil((opens - now) / 1000), field or '', waiters, since}
+  return reply(since == now and 'forgot' or 'recovering', 0, math.ceil((opens - now) / 1000), waiters, since, field)
 end
