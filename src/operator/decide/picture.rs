@@ -93,7 +93,8 @@ impl Painter<'_> {
             true => leases.seats.iter().map(|seat| seat.waiters as usize).max().unwrap_or_default(),
             false => leases.standbys(scene).count(),
         };
-        let ready = trouble.unwrap_or_else(|| Reason::Serving.because("The operator serves this lock."));
+        let ready = trouble.or_else(|| (held.reason == Reason::RedisRecovering).then(|| held.clone()));
+        let ready = ready.unwrap_or_else(|| Reason::Serving.because("The operator serves this lock."));
         Picture { holdings, held, ready, waiting, next_grant }
     }
 
