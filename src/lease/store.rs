@@ -43,6 +43,19 @@ pub struct Tenancy<'a> {
     pub take_back_as: Option<&'a str>,
 }
 
+impl Tenancy<'_> {
+    /// The request that extends it.
+    pub fn renewal(&self, holds: Option<u32>) -> Request {
+        Request::Renew { owner: self.owner.clone(), token: self.token, terms: self.terms, holds }
+    }
+
+    /// What to send if that finds no lease.
+    pub fn take_back(&self, holds: Option<u32>) -> Option<Request> {
+        let Self { owner, token, terms, take_back_as, .. } = *self;
+        Some(Request::TakeBack { owner: owner.clone(), token, terms, holds, details: take_back_as?.into() })
+    }
+}
+
 impl Store {
     /// Checks the settings. Connects on first use.
     pub fn new(config: RedisConfig) -> Result<Self> {
@@ -104,13 +117,11 @@ impl Store {
 
     /// Extends a lease, taking it back if Redis has forgotten it.
     pub async fn renew(&self, tenancy: &Tenancy<'_>, holds: Option<u32>) -> Result<Outcome> {
-        let Tenancy { key, owner, token, terms, take_back_as } = *tenancy;
-        match (self.call(key, &Request::Renew { owner: owner.clone(), token, terms, holds }).await?, take_back_as) {
-            (Outcome::Absent { .. }, Some(details)) => {
-                let request = Request::TakeBack { owner: owner.clone(), token, terms, holds, details: details.into() };
-                Box::pin(self.call(key, &request)).await
+        match self.call(tenancy.key, &tenancy.renewal(holds)).await? {
+            Outcome::Absent { .. } if let Some(request) = tenancy.take_back(holds) => {
+                Box::pin(self.call(tenancy.key, &request)).await
             }
-            (outcome, _) => Ok(outcome),
+            outcome => Ok(outcome),
         }
     }
 

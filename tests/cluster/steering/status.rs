@@ -40,9 +40,11 @@ fn bash_completes_a_verb() {
 
 #[test]
 fn the_runbook_has_a_row_for_every_reason_and_alert() {
-    let (runbook, reasons) = (include_str!("../../../docs/operations.md"), include_str!("../../../src/resource/reason.rs"));
+    let (runbook, reasons) =
+        (include_str!("../../../docs/operations.md"), include_str!("../../../src/resource/reason.rs"));
     let variants = reasons.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0.split(',');
-    let alerts = include_str!("../../../charts/holdfast/files/rules.yaml").lines().filter_map(|it| it.split("alert:").nth(1));
+    let alerts =
+        include_str!("../../../charts/holdfast/files/rules.yaml").lines().filter_map(|it| it.split("alert:").nth(1));
     for name in variants.chain(alerts).map(str::trim).filter(|name| !name.is_empty()) {
         assert!(runbook.contains(&format!("\n| `{name}` |")), "{name}");
     }
