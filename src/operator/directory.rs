@@ -15,8 +15,9 @@ use crate::resource::Mode;
 /// The hand-over's target goes ahead of every pod's priority.
 const HEIR_PRIORITY: i8 = 100;
 
-fn gone() -> Refusal {
-    Reason::Unauthenticated.because("the token's pod no longer exists, or has ended")
+fn gone(Caller { pod, .. }: &Caller) -> Refusal {
+    Reason::Unauthenticated
+        .because(format!("the pod {pod} that this token was issued to no longer exists, or has ended"))
 }
 
 /// `None` if this replica has not heard of the pod.
@@ -24,7 +25,7 @@ fn find<'a>(world: &'a World, caller: &Caller) -> Option<Result<(&'a Namespace, 
     let namespace = world.namespace(&caller.namespace)?;
     match namespace.same_pod(&caller.pod, &caller.uid) {
         Some(pod) if !pod.is_dead() => Some(Ok((namespace, pod))),
-        found => found.or(namespace.former_pod(&caller.uid)).map(|_| Err(gone())),
+        found => found.or(namespace.former_pod(&caller.uid)).map(|_| Err(gone(caller))),
     }
 }
 
@@ -37,14 +38,16 @@ impl Directory for Replica {
         }
         match find(&self.world(), &verified.caller) {
             Some(found) => found.map(|_| verified.caller),
-            None if jiff::Timestamp::now().as_second() - verified.issued > POD_MEMORY.as_secs() as i64 => Err(gone()),
+            None if jiff::Timestamp::now().as_second() - verified.issued > POD_MEMORY.as_secs() as i64 => {
+                Err(gone(&verified.caller))
+            }
             None => Err(Reason::Unavailable.because("this replica has not seen the pod yet; try again")),
         }
     }
 
     fn policy(&self, caller: &Caller, name: &str) -> Result<Policy, Refusal> {
         let world = self.world();
-        let (namespace, pod) = find(&world, caller).ok_or_else(gone)??;
+        let (namespace, pod) = find(&world, caller).ok_or_else(|| gone(caller))??;
         let lock = namespace.lock(name).ok_or_else(|| {
             Reason::NotFound
                 .because(format!("the namespace {} has no DistributedLock {name:?}; create it", namespace.name))

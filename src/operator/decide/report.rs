@@ -70,6 +70,7 @@ pub struct Report {
     pub stale_at: Moment,
     old: Status,
     change: Change,
+    running_out: Vec<Holding>,
 }
 
 impl Report {
@@ -90,6 +91,8 @@ pub struct Reports {
     lease: (Duration, Moment),
     /// Grants that were released since the last write. Any other that leaves the status has expired.
     pub released: Vec<Token>,
+    /// Grants that have left the status, and whose end is still waited for.
+    running_out: Vec<Holding>,
 }
 
 impl Reports {
@@ -110,6 +113,7 @@ impl Reports {
             status,
             stale_at: alarm.next,
             old: lock.status.clone(),
+            running_out: self.former(lock).filter(|it| self.runs_out(it, picture)).cloned().collect(),
             change,
         })
     }
@@ -124,6 +128,7 @@ impl Reports {
         }
         self.backoff = Backoff::default();
         self.released.clear();
+        self.running_out.clone_from(&report.running_out);
     }
 
     pub fn failed(&mut self, now: Moment) {
@@ -131,22 +136,32 @@ impl Reports {
         self.released.drain(..self.released.len().saturating_sub(MOST_PERMITS as usize));
     }
 
+    fn former<'a>(&'a self, lock: &'a Lock) -> impl Iterator<Item = &'a Holding> {
+        lock.status.holdings().chain(&self.running_out)
+    }
+
+    fn was_released(&self, holding: &Holding) -> bool {
+        holding.token().is_some_and(|token| self.released.contains(&token))
+    }
+
+    fn runs_out(&self, holding: &Holding, picture: &Picture) -> bool {
+        picture.held.reason == Reason::WaitingForExpiry && !self.was_released(holding)
+    }
+
     fn events(&self, lock: &Lock, picture: &Picture) -> Vec<Event> {
         let is_in = |holding: &Holding, others: &[&Holding]| others.iter().any(|it| it.token() == holding.token());
-        let (old, new): (Vec<_>, Vec<_>) = (lock.status.holdings().collect(), picture.holdings.iter().collect());
+        let (old, new): (Vec<_>, Vec<_>) = (self.former(lock).collect(), picture.holdings.iter().collect());
         let grant =
             |holding: &Holding| format!("{} with token {}", holding.name(), holding.token().unwrap_or(Token(0)));
         let granted = new.iter().filter(|it| !is_in(it, &old));
         let granted: Vec<_> = granted.map(|it| Event::normal("Granted", format!("Granted to {}", grant(it)))).collect();
         let is_request = lock.spec.mode == Mode::Request;
-        let ended = old.iter().filter(|it| !is_in(it, &new) && (!is_request || granted.is_empty())).filter_map(|it| {
-            if is_request || it.token().is_some_and(|token| self.released.contains(&token)) {
-                Some(Event::normal("Released", format!("No longer held by {}", grant(it))))
-            } else {
-                let goes_on = picture.held.reason == Reason::WaitingForExpiry;
-                (!goes_on).then(|| Event::normal("Expired", format!("The grant to {} ran out", grant(it))))
-            }
-        });
+        let ended = old.iter().filter(|it| !is_in(it, &new) && !self.runs_out(it, picture));
+        let ended =
+            ended.filter(|_| !is_request || granted.is_empty()).map(|it| match is_request || self.was_released(it) {
+                true => Event::normal("Released", format!("No longer held by {}", grant(it))),
+                false => Event::normal("Expired", format!("The grant to {} ran out", grant(it))),
+            });
         let mut events: Vec<_> = ended.collect();
         events.extend(granted);
         let is_news = |verdict: &&Verdict| {

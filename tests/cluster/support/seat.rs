@@ -10,6 +10,9 @@ use super::operator::Release;
 /// Tests start together; this lets all that share get in first, so that they run as one batch.
 const HEAD_START: Duration = Duration::from_millis(300);
 
+/// More would start pods faster than two cores can, and starve the holders of short leases.
+const SEATS: usize = 20;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Company {
     /// Beside others, served by the stage's operator.
@@ -30,7 +33,9 @@ impl Seat {
             std::thread::sleep(HEAD_START);
         }
         let mut room = ROOM.lock();
-        LEFT.wait_while(&mut room, |room| room.iter().any(|other| *other != company || company == Company::Alone));
+        LEFT.wait_while(&mut room, |room| {
+            room.len() >= SEATS || room.iter().any(|other| *other != company || company == Company::Alone)
+        });
         if company == Company::Unserved && room.is_empty() {
             Release::stage().scale(0);
         }
