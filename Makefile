@@ -1,7 +1,7 @@
 IMAGE ?= holdfast:$(shell sed -n 's/^appVersion: //p' charts/holdfast/Chart.yaml)
 BUILDER ?= docker
 
-.PHONY: help demo test test-long chaos bench lint generate image
+.PHONY: help demo test test-long chaos bench packages lint generate image
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -16,11 +16,13 @@ test-long: ## Run the slow tests, and those of speed, on an idle machine
 	@tests/tools/test --long
 
 chaos: ## Check the promises under faults, as root; MINUTES, TOPOLOGY and SEED narrow it
-	cargo build --locked
 	@tests/tools/chaos
 
 bench: ## Measure Holdfast beside its peers; ROWS picks rows
 	@tests/bench/run $(ROWS)
+
+packages: ## Run a failover from each way of packaging the last commit, as root
+	@tests/tools/packages
 
 lint: ## Check format and lints
 	@tests/tools/lint
