@@ -91,7 +91,7 @@ const FAULTS: &[(&str, Fault)] = &[
 impl Sim {
     /// Each history has its own few kinds of fault, so that rare combinations of them come often.
     pub fn start_faults(&mut self) {
-        let (count, gap) = (self.rng.usize(1..=8), [4_000, 15_000, 40_000][self.rng.usize(..3)]);
+        let (count, gap) = (self.rng.usize(1..=8), [3_000, 10_000, 25_000][self.rng.usize(..3)]);
         let kinds = self.rng.choose_multiple(FAULTS, count);
         self.after(Duration::from_secs(20), move |sim| sim.strike(kinds, gap));
     }

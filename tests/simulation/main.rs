@@ -21,6 +21,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use sim::Sim;
 
+fn seed() -> Option<u64> {
+    std::env::var("SEED").ok().map(|text| text.parse().expect("SEED is a number"))
+}
+
 fn assert_promises_hold(seeds: Range<u64>) {
     let (next, stints, faults) = (AtomicU64::new(seeds.start), AtomicU64::new(0), AtomicU64::new(0));
     let work = || {
@@ -43,12 +47,12 @@ fn assert_promises_hold(seeds: Range<u64>) {
 
 #[test]
 fn the_promises_hold_in_a_slice_of_histories() {
-    assert_promises_hold(0..400);
+    assert_promises_hold(0..1000);
 }
 
 #[test]
 fn a_seed_replays_as_the_same_transcript() {
-    let seed = std::env::var("SEED").map_or(1, |text| text.parse().expect("SEED is a number"));
+    let seed = seed().unwrap_or(1);
     let sim = Sim::run(seed, true);
     println!("{}", sim.transcript());
     assert_eq!(sim.transcript(), Sim::run(seed, true).transcript());
@@ -58,6 +62,7 @@ fn a_seed_replays_as_the_same_transcript() {
 mod long {
     #[test]
     fn the_promises_hold_in_a_hundred_thousand_histories() {
-        super::assert_promises_hold(0..100_000);
+        let first = super::seed().unwrap_or(0);
+        super::assert_promises_hold(first..first + 100_000);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use holdfast::lease::Key;
 use holdfast::operator::decide::{Machine, Step};
 use holdfast::operator::world::{Id, Now, Plan, Rules, Source, World};
 use holdfast::resource::HANDOVER;
@@ -101,6 +102,23 @@ impl Sim {
     pub fn doubt(&mut self, index: usize) {
         self.replicas[index].actors.values_mut().for_each(|actor| actor.machine.doubt());
         self.wake(index, self.replicas[index].actors.keys().cloned().collect());
+    }
+
+    /// Redis's message that a lock has changed hands.
+    pub fn ring(&mut self, key: &Key) {
+        for index in 0..self.replicas.len() {
+            let (key, delay) = (key.clone(), self.latency());
+            self.after(delay, move |sim| {
+                let Replica { clock, actors, .. } = &mut sim.replicas[index];
+                let hearers = actors.iter_mut().filter(|(_, actor)| actor.machine.keys_to_hear().contains(&key));
+                let ring = |(id, actor): (&Id, &mut Actor)| {
+                    actor.machine.ring(clock.read(sim.time).moment);
+                    id.clone()
+                };
+                let ids = hearers.map(ring).collect();
+                sim.wake(index, ids);
+            });
+        }
     }
 
     pub fn tell_replicas(&mut self, kind: Kind, name: &str, object: &Object, deleted: bool) {

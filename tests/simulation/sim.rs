@@ -22,13 +22,14 @@ pub const LOCK: &str = "job";
 pub const SHARED_KEY: &str = "shared/job";
 pub const SHARED_WAIT: Duration = Duration::from_secs(30);
 /// Faults end here.
-const STORM: Duration = Duration::from_secs(200);
-/// Every late message has arrived, and every lease and wait from the storm has ended.
-const RECOVERED: Duration = Duration::from_secs(320);
-const END: Duration = Duration::from_secs(350);
+const STORM: Duration = Duration::from_secs(100);
+/// Every message and grant from the storm is over, so any later work shows a recovery.
+const CALM: Duration = Duration::from_secs(141);
+/// That, a lease that a late message took, and a wait after a loss of data.
+const END: Duration = Duration::from_secs(240);
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// Ten times what a history needs.
-const MOST_EVENTS: u64 = 300_000;
+/// Far more than a history needs.
+const MOST_EVENTS: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Redis {
@@ -97,11 +98,11 @@ impl Sim {
             if sim.events > MOST_EVENTS {
                 sim.checker.breach = Some("something is tried again and again without a pause".into());
             }
-            if sim.checker.breach.is_some() {
+            if sim.checker.breach.is_some() || sim.checker.last_work > CALM {
                 return sim;
             }
         }
-        sim.checker.breach = (sim.checker.last_work < RECOVERED).then(|| "work did not resume".into());
+        sim.checker.breach = Some("work did not resume".into());
         sim
     }
 
@@ -183,6 +184,9 @@ impl Sim {
             sim.say(|_| {
                 format!("{caller} -> Redis: {} on {key} = {} {} {} ms", brief(&request), reply.0, reply.1, reply.2)
             });
+            if matches!((&request, &*reply.0), (Request::Acquire(_), "granted") | (_, "freed")) && !sim.goes_wrong() {
+                sim.ring(&key);
+            }
             Some(reply)
         };
         self.exchange(serve, move |sim, reply| {

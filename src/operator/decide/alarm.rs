@@ -3,7 +3,7 @@ use crate::grant::Moment;
 /// Collects the earliest deadline that a decision looked at and found still to come.
 #[derive(Debug)]
 pub struct Alarm {
-    now: Moment,
+    pub now: Moment,
     pub next: Moment,
 }
 

@@ -7,12 +7,16 @@ use serde_json::{Value, json};
 
 use super::alarm::Alarm;
 use super::scene::Claimant;
-use crate::grant::{GrantNote, Moment, Token};
+use crate::grant::{Bucket, GrantNote, Moment, Token};
 use crate::operator::world::{Cost, Namespace, Pod};
 use crate::resource::{DELETION_COST, GRANT_PREFIX, HELD_PREFIX, HOLDER_COST};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
+
+/// After a burst, one pod is written to this often. Or two reconcilers that disagree would flood the API server.
+const WRITE_SPACING: Duration = Duration::from_secs(1);
+const WRITE_BURST: u32 = 8;
 
 /// A pod that has the lock.
 #[derive(Clone, Debug)]
@@ -83,6 +87,8 @@ struct Failure {
 #[derive(Debug, Default)]
 pub struct Marks {
     failures: Vec<Failure>,
+    /// The pods that were written to lately, each in the version that was last decided on.
+    written: Vec<(Arc<Pod>, Bucket)>,
 }
 
 impl Marks {
@@ -106,7 +112,8 @@ impl Marks {
         for Bearer { claimant, grant } in bearers {
             let Some(pod) = namespace.same_pod(&claimant.name, &claimant.uid) else { continue };
             let told = pod.note(lock);
-            let news = grant.filter(|grant| told.is_none_or(|it| it.token != grant.0 || it.expiry < grant.1));
+            // Never a lower token: another reconciler may have given this pod a new grant.
+            let news = grant.filter(|grant| told.is_none_or(|it| (it.token, it.expiry) < *grant));
             let note = news.map(|(token, expiry)| GrantNote { pod: pod.name.to_string(), token, expiry });
             let label = label_is_free || has_label(pod);
             if note.is_some() || label != has_label(pod) {
@@ -114,10 +121,25 @@ impl Marks {
             }
         }
         self.failures.retain(|failure| wanted.iter().any(|mark| mark.pod.uid == failure.claimant.uid));
+        self.written.retain(|(_, bucket)| alarm.now < bucket.free_at(WRITE_SPACING, 1));
         wanted.into_iter().find(|mark| {
             let failure = self.failures.iter().find(|failure| failure.claimant.uid == mark.pod.uid);
-            failure.is_none_or(|failure| alarm.is_due(failure.backoff.retry_at))
+            failure.is_none_or(|failure| alarm.is_due(failure.backoff.retry_at)) && self.take_turn(&mark.pod, alarm)
         })
+    }
+
+    /// A write that is decided on again, for the same version, keeps its turn.
+    fn take_turn(&mut self, pod: &Arc<Pod>, alarm: &mut Alarm) -> bool {
+        match self.written.iter_mut().find(|(last, _)| last.uid == pod.uid) {
+            Some((last, _)) if last.version == pod.version => {}
+            Some((_, bucket)) if !alarm.is_due(bucket.free_at(WRITE_SPACING, WRITE_BURST)) => return false,
+            Some((last, bucket)) => {
+                bucket.take(WRITE_SPACING, alarm.now);
+                *last = pod.clone();
+            }
+            None => self.written.push_mut((pod.clone(), Bucket::default())).1.take(WRITE_SPACING, alarm.now),
+        }
+        true
     }
 
     pub fn failed(&mut self, pod: &Pod, why: String, now: Moment) {
