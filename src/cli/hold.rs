@@ -67,7 +67,6 @@ struct Claim {
 
 pub async fn run(args: Args) -> Result<u8> {
     ensure!(args.max_hold >= Duration::from_secs(5), Error::Invalid("--max-hold is at least 5s".into()));
-    // First, since a kubeconfig's credential plugin is a child process, and the supervisor collects all children.
     let cluster = args.cluster.connect().await?;
     let target = cluster.lock(&args.lock).await?;
     ensure!(target.spec.permits.unwrap_or(1) == 1, "{} has several permits; hold takes a lock with one", args.lock);

@@ -2,7 +2,8 @@
 //!
 //! A primary that wakes from a pause takes writes until it hears that it was deposed, however long the pause was. So a
 //! node is used only if a majority of the primaries named it less than a node time-out ago. Its successor is used only
-//! once a majority name that one, and waits a node time-out longer than any grant lasts.
+//! once a majority name that one, and waits a node time-out longer than any grant lasts. A holder may renew there
+//! at once, so a grant that is not a renewal counts only if a majority name its node afterwards.
 //!
 //! The `redis` crate's cluster client is not used: it retries without a deadline and does not say which node replied,
 //! which a waiter needs in order to subscribe there.
@@ -80,6 +81,15 @@ impl Cluster {
         found.ok_or_else(|| {
             Error::Unavailable(format!("no majority of the Cluster's primaries name one node for slot {slot}"))
         })
+    }
+
+    /// Whether a majority still name the node that has just replied.
+    pub async fn confirm(self: &Arc<Self>, node: &Node, slot: u16) -> Result<bool> {
+        let replied = Moment::now();
+        while self.map.lock().asked_at < replied {
+            self.refreshing.join(self.clone().refresh()).await?;
+        }
+        Ok(self.map.lock().primary(slot, replied) == Some(&node.address))
     }
 
     async fn refresh(self: Arc<Self>) -> Result<()> {

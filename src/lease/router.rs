@@ -40,10 +40,14 @@ impl Router {
     }
 
     pub async fn locate(&self, key: &Key) -> Result<Arc<Node>> {
+        Ok(self.locate_with_term(key).await?.0)
+    }
+
+    async fn locate_with_term(&self, key: &Key) -> Result<(Arc<Node>, u64)> {
         match self {
-            Self::Standalone(node) => Ok(node.clone()),
+            Self::Standalone(node) => Ok((node.clone(), 0)),
             Self::Sentinel(sentinels) => sentinels.primary().await,
-            Self::Cluster(cluster) => cluster.primary(key.slot()).await,
+            Self::Cluster(cluster) => Ok((cluster.primary(key.slot()).await?, 0)),
         }
     }
 
@@ -60,10 +64,11 @@ impl Router {
         let give_up = Moment::now() + TIMEOUT;
         let mut resent = false;
         loop {
-            let node = self.locate(key).await?;
+            let (node, term) = self.locate_with_term(key).await?;
             let link = node.link().await.inspect_err(|_| self.doubt())?;
             let cluster = if let Self::Cluster(cluster) = self { Some(&**cluster) } else { None };
-            let call = Call::new(key, request, Context { cluster: cluster.map(Cluster::node_timeout), trusted_until });
+            let context = Context { cluster: cluster.map(Cluster::node_timeout), trusted_until, term };
+            let call = Call::new(key, request, context);
             let mut reply = run(&node, &link, &call).await;
             if let (Some(cluster), Err(error)) = (cluster, &reply)
                 && let (Some("ASK"), Some((target, _slot))) = (error.code(), error.redirect_node())
@@ -72,7 +77,9 @@ impl Router {
                 reply = Box::pin(run_importing(&cluster.nodes.get(&target), &call)).await?;
             }
             let error = match reply {
-                Ok(reply) if self.counts(&node).await? => return Ok(Routed { reply, resent }),
+                Ok(reply) if self.counts((&node, term), key, request, &reply).await? => {
+                    return Ok(Routed { reply, resent });
+                }
                 Ok(_) => Error::Unavailable(format!("Redis at {} is no longer the primary", node.address)),
                 Err(error) if cluster.is_some() && matches!(error.code(), Some("MOVED" | "TRYAGAIN")) => {
                     if Moment::now() >= give_up {
@@ -95,9 +102,12 @@ impl Router {
         }
     }
 
-    async fn counts(&self, node: &Node) -> Result<bool> {
+    async fn counts(&self, (node, term): (&Node, u64), key: &Key, request: &Request, reply: &Reply) -> Result<bool> {
         match self {
-            Self::Sentinel(sentinels) => Box::pin(sentinels.confirm(node)).await,
+            Self::Sentinel(sentinels) => Box::pin(sentinels.confirm(node, term)).await,
+            Self::Cluster(cluster) if reply.0 == "granted" && !matches!(request, Request::Renew { .. }) => {
+                Box::pin(cluster.confirm(node, key.slot())).await
+            }
             _ => Ok(true),
         }
     }

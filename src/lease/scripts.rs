@@ -43,6 +43,8 @@ pub struct Context {
     pub cluster: Option<Duration>,
     /// A first marker made no later than this needs no wait.
     pub trusted_until: u64,
+    /// Under Sentinel, a number that each failover changes; else zero.
+    pub term: u64,
 }
 
 /// A script with its keys and arguments.
@@ -80,18 +82,19 @@ impl Call {
                     context.trusted_until,
                     u8::from(ask.announce),
                     sharded,
+                    context.term,
                     max_hold(&ask.terms),
                     ask.place.priority.clamp(-100, 100),
                 ];
                 if ask.once.is_some() || ask.place.id != ask.owner {
                     args.extend(strings![ask.once.as_deref().unwrap_or_default(), ask.place.id.as_str()]);
                 }
-                let required = if args.len() > 11 { args.len() } else { 4 };
+                let required = if args.len() > 12 { args.len() } else { 4 };
                 (&ACQUIRE, if ask.once.is_some() || key.is_counted() { ALL_KEYS } else { 4 }, required, args)
             }
             Request::Renew { owner, token, terms, holds } => (&RENEW, 1, 3, renewal(owner, *token, terms, *holds)),
             Request::TakeBack { owner, token, terms, holds, details } => {
-                let more = strings![details, wait(terms.recovery_wait), context.trusted_until];
+                let more = strings![details, wait(terms.recovery_wait), context.trusted_until, context.term];
                 (&TAKE_BACK, ALL_KEYS, 6, [renewal(owner, *token, terms, *holds), more].concat())
             }
             Request::Release { owner, token, once, keep_for } => {
@@ -107,7 +110,7 @@ impl Call {
                 if once.is_some() { (&RELEASE, 5, args.len(), args) } else { (&RELEASE, 3, 4, args) }
             }
             Request::Inspect { recovery_wait } => {
-                (&INSPECT, 4, 0, strings![wait(*recovery_wait), context.trusted_until])
+                (&INSPECT, 4, 0, strings![wait(*recovery_wait), context.trusted_until, context.term])
             }
         };
         while args.len() > required && args.pop_if(|last| last == "0").is_some() {}

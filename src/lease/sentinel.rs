@@ -3,6 +3,9 @@
 //! A deposed primary goes on taking writes. So a result counts only if a majority, asked after the request was sent,
 //! still name that server; and a new primary is used only once a majority name it. Any two majorities share a
 //! Sentinel, so every grant that counted on the old primary was requested before the new one's wait began.
+//!
+//! A primary that is chosen again before it has heard of its deposal keeps its replication ID. So the Sentinels also
+//! vote on the term, which each failover raises, and the marker records that.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,8 +30,8 @@ pub(super) struct Sentinels {
     voters: Mutex<HashMap<String, Address>>,
     /// There are at least this many, although one that is cut off from the start may know of none but itself.
     fewest: AtomicUsize,
-    primary: Mutex<Option<Arc<Node>>>,
-    looking: Flight<Arc<Node>>,
+    primary: Mutex<Option<(Arc<Node>, u64)>>,
+    looking: Flight<(Arc<Node>, u64)>,
 }
 
 impl Sentinels {
@@ -45,7 +48,8 @@ impl Sentinels {
         }
     }
 
-    pub async fn primary(self: &Arc<Self>) -> Result<Arc<Node>> {
+    /// With its term, which is never zero.
+    pub async fn primary(self: &Arc<Self>) -> Result<(Arc<Node>, u64)> {
         let known = self.primary.lock().clone();
         match known {
             Some(primary) => Ok(primary),
@@ -53,13 +57,13 @@ impl Sentinels {
         }
     }
 
-    async fn look(self: Arc<Self>) -> Result<Arc<Node>> {
-        let address = match self.vote().await {
-            Ok(address) => address,
+    async fn look(self: Arc<Self>) -> Result<(Arc<Node>, u64)> {
+        let (address, term) = match self.vote().await {
+            Ok(named) => named,
             Err(_) => self.discover().await?,
         };
         self.servers.retain(|server| *server == address);
-        Ok(self.primary.lock().insert(self.servers.get(&address)).clone())
+        Ok(self.primary.lock().insert((self.servers.get(&address), term)).clone())
     }
 
     pub fn doubt(&self) {
@@ -67,24 +71,24 @@ impl Sentinels {
     }
 
     /// Whether a majority still name the server that has just replied.
-    pub async fn confirm(&self, node: &Node) -> Result<bool> {
-        Ok(self.vote().await.inspect_err(|_| self.doubt())? == node.address)
+    pub async fn confirm(&self, node: &Node, term: u64) -> Result<bool> {
+        Ok(self.vote().await.inspect_err(|_| self.doubt())? == (node.address.clone(), term))
     }
 
-    async fn vote(&self) -> Result<Address> {
+    async fn vote(&self) -> Result<(Address, u64)> {
         let voters: Vec<_> =
             self.voters.lock().iter().map(|(id, address)| (id.clone(), self.sentinels.get(address))).collect();
         let electorate = voters.len().max(self.fewest.load(Ordering::Relaxed));
         let mut answers: FuturesUnordered<_> = voters.iter().map(|(id, sentinel)| self.ask(id, sentinel)).collect();
-        let mut votes = HashMap::<Address, usize>::new();
+        let mut votes = HashMap::<_, usize>::new();
         let mut trouble = String::new();
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok(address) => {
-                    let count = votes.entry(address.clone()).or_default();
+                Ok(named) => {
+                    let count = votes.entry(named.clone()).or_default();
                     *count += 1;
                     if *count * 2 > electorate {
-                        return Ok(address);
+                        return Ok(named);
                     }
                 }
                 Err(error) => trouble = format!(" ({error})"),
@@ -96,17 +100,23 @@ impl Sentinels {
         )))
     }
 
-    async fn ask(&self, id: &str, sentinel: &Arc<Node>) -> Result<Address> {
+    async fn ask(&self, id: &str, sentinel: &Arc<Node>) -> Result<(Address, u64)> {
         let (my_id, primary) = (command(&["MYID"]), command(&["GET-MASTER-ADDR-BY-NAME", &self.primary_name]));
+        let group = command(&["MASTER", &self.primary_name]);
+        // During a failover the group's own address is still the old one.
+        let (answered_by, group, named) = futures::try_join!(
+            sentinel.query::<String>(&my_id),
+            sentinel.query::<HashMap<String, String>>(&group),
+            sentinel.query::<Option<(String, u16)>>(&primary),
+        )?;
+        let term = group.get("config-epoch").and_then(|epoch| epoch.parse::<u64>().ok()?.checked_add(1));
         // An address may have passed to another Sentinel, which must not vote twice.
-        let (answered_by, named) =
-            futures::try_join!(sentinel.query::<String>(&my_id), sentinel.query::<Option<(String, u16)>>(&primary))?;
-        let named = named.filter(|_| answered_by == id).map(|(host, port)| Address { host, port });
+        let named = named.filter(|_| answered_by == id).map(|(host, port)| Address { host, port }).zip(term);
         named.ok_or_else(|| Error::Unavailable(format!("the Sentinel at {} has changed", sentinel.address)))
     }
 
     /// Learns of every Sentinel from those in the URL, until enough are known to agree on a primary.
-    async fn discover(&self) -> Result<Address> {
+    async fn discover(&self) -> Result<(Address, u64)> {
         let mut answers: FuturesUnordered<_> = self.seeds.iter().map(|seed| self.survey(seed)).collect();
         let mut voters = HashMap::new();
         let mut failure = None;
@@ -127,7 +137,7 @@ impl Sentinels {
                 .retain(|address| self.seeds.contains(address) || voters.values().any(|voter| voter == address));
             self.voters.lock().clone_from(&voters);
             match self.vote().await {
-                Ok(address) => return Ok(address),
+                Ok(named) => return Ok(named),
                 Err(error) => failure = Some(error),
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::JwkSet;
+use jsonwebtoken::jwk::{Jwk, JwkSet};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use parking_lot::RwLock;
 use serde::Deserialize;
@@ -65,6 +65,11 @@ fn refuse(why: &str) -> Refusal {
     Reason::Unauthenticated.because(format!("{why}; send the pod's projected token with the audience {AUDIENCE}"))
 }
 
+/// A key of a kind that the library lacks, such as P-521, must not hide the others.
+fn usable_keys(set: &serde_json::Value) -> JwkSet {
+    JwkSet { keys: set["keys"].as_array().into_iter().flatten().filter_map(|key| Jwk::deserialize(key).ok()).collect() }
+}
+
 impl Tokens {
     pub fn new(client: kube::Client) -> Self {
         Self(Arc::new(Shared {
@@ -91,7 +96,7 @@ impl Tokens {
 
     pub async fn fetch(&self) -> Result<(), Failure> {
         let request = axum::http::Request::get("/openid/v1/jwks").body(Vec::new()).expect("the path is fixed");
-        let keys = Some(within(PATIENCE, self.0.client.request::<JwkSet>(request)).await?);
+        let keys = Some(usable_keys(&within(PATIENCE, self.0.client.request(request)).await?));
         if std::mem::replace(&mut *self.0.keys.write(), keys.clone()) != keys {
             self.0.verified.write().clear();
         }
@@ -146,5 +151,15 @@ impl Tokens {
             now < *expires
                 && world.namespace(&caller.namespace).is_some_and(|it| it.same_pod(&caller.pod, &caller.uid).is_some())
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_key_of_an_unknown_kind_is_left_out() {
+        let key = |alg, crv| serde_json::json!({"kid": alg, "kty": "EC", "alg": alg, "crv": crv, "x": "AA", "y": "AA"});
+        let keys = super::usable_keys(&serde_json::json!({"keys": [key("ES512", "P-521"), key("ES256", "P-256")]}));
+        assert!(keys.find("ES256").is_some());
     }
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
-use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, set_child_subreaper, wait, waitpid};
 use signal_hook::consts::SIGINT;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::UnixStream;
@@ -45,6 +45,11 @@ impl Supervisor {
         // Collects the keeper and, as PID 1, every orphan of the container.
         std::thread::spawn(move || {
             let mut collected = Some(collected);
+            // While the keeper lives it adopts the orphans, and any other child is a kubeconfig's credential plugin.
+            if !getpid().is_init() {
+                _ = retry_on_intr(|| waitpid(Some(keeper), WaitOptions::empty()));
+                collected = None;
+            }
             loop {
                 match wait(WaitOptions::empty()) {
                     Ok(Some((pid, _))) if pid == keeper => drop(collected.take()),

@@ -11,6 +11,7 @@ on_groups!(
     the_wait_starts_in_every_slot_at_once_and_includes_the_node_timeout,
     a_holder_works_on_with_its_token_when_its_primary_is_killed_before_it_replicates,
     a_primary_that_wakes_up_deposed_grants_nothing,
+    a_deposed_primary_grants_nothing_while_the_holder_renews_on_its_successor,
     a_holder_and_a_waiter_follow_their_slot_through_a_migration,
     no_grants_overlap_when_a_slot_moves_without_its_keys,
 );
@@ -166,6 +167,32 @@ async fn a_primary_that_wakes_up_deposed_grants_nothing(flavour: Flavour) {
     };
     let (denied, ()) = tokio::join!(denial(&idle, "job"), thaw);
     assert!(matches!(denied, Denial::Held(_) | Denial::Recovering(_)), "{denied:?}");
+}
+
+async fn a_deposed_primary_grants_nothing_while_the_holder_renews_on_its_successor(flavour: Flavour) {
+    let cluster = Cluster::start(flavour).await;
+    let (old, new) = (&cluster.nodes[0], &cluster.nodes[3]);
+    cluster.nodes.iter().for_each(|node| node.run("ACL SETUSER holder on nopass ~* &* +@all"));
+    let holder = take_alert(&connect(&cluster.url().replace("://", "://holder:any@")).await, "job").await;
+    let rival = connect(&cluster.url()).await;
+    until(|| new.ask::<Vec<String>>("KEYS job").len() == 1).await;
+
+    // As if paused, it hears no news, and only the rival's recent view still names it.
+    old.run("CONFIG SET cluster-require-full-coverage no");
+    cluster.nodes[1..].iter().for_each(|node| old.run(&format!("CLUSTER FORGET {}", id(node))));
+    old.run("ACL SETUSER default -cluster|slots");
+    new.run("CLUSTER FAILOVER TAKEOVER");
+    for node in &cluster.nodes[1..] {
+        until(|| node.ask::<String>("CLUSTER NODES").lines().any(|it| it.contains(&id(new)) && it.ends_with("0-5000")))
+            .await;
+    }
+    old.run("ACL DELUSER holder");
+    renewed(&holder).await;
+    old.run("DEL job");
+
+    denial(&rival, "job").await;
+    assert!(token_in(old, "job") > Some(holder.token()), "the old primary was not asked");
+    renewed(&holder).await;
 }
 
 async fn a_holder_and_a_waiter_follow_their_slot_through_a_migration(flavour: Flavour) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use holdfast::lease::{Direct, Store};
 use holdfast::{Denial, Locks, Released};
 
 use crate::command::Run;
@@ -13,6 +14,7 @@ on_groups!(
     locks_work_through_sentinels_also_with_one_of_them_dead,
     a_holder_works_on_with_its_token_when_the_primary_is_killed_before_it_replicates,
     a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor_starts,
+    a_primary_that_is_chosen_again_without_ever_having_been_a_replica_waits,
     a_sentinel_that_knows_of_no_others_is_no_majority,
     a_slow_sentinel_is_not_dialled_again_for_each_call,
     a_client_connects_when_most_sentinels_are_slower_than_the_first,
@@ -149,6 +151,27 @@ async fn a_holder_cut_off_together_with_the_primary_is_gone_before_its_successor
     assert!(group.servers[0].0.ask::<String>("INFO replication").contains("role:master"), "it still takes writes");
     assert!(cut_off.try_lock("job", ms(0)).await.is_err());
     assert!(Locks::connect(&group.minority_url()).await.is_err());
+}
+
+async fn a_primary_that_is_chosen_again_without_ever_having_been_a_replica_waits(flavour: Flavour) {
+    let mut group = Group::start(flavour).await;
+    connect(&group.url("")).await.lock("job").await.unwrap().release().await;
+    let epoch = |group: &Group| group.servers[0].0.ask::<String>("HGET holdfast:marker epoch");
+    let before = epoch(&group);
+    group.partition();
+    group.fail_over().await;
+    group.servers[1].0.kill();
+    group.servers[..1].iter().chain(&group.sentinels).for_each(|(_, proxy)| proxy.admit(Admit::All));
+    for (sentinel, _) in &group.sentinels[1..] {
+        until(|| {
+            sentinel.ask::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME main").1 == group.servers[0].1.port.number
+        })
+        .await;
+    }
+
+    let locks = Locks::from_source(Direct::new(Store::new(trusting(&group.url(""))).unwrap()));
+    assert!(matches!(denial(&locks, "job").await, Denial::Recovering(_)));
+    assert_eq!(epoch(&group), before, "its replication ID changed, so this shows nothing");
 }
 
 async fn a_sentinel_that_knows_of_no_others_is_no_majority(flavour: Flavour) {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::Kind;
 use crate::checker::Party;
+use crate::clock::EPOCH;
 use crate::model::Model;
 use crate::sim::{LOCK, Sim};
 
@@ -16,8 +17,13 @@ type Fault = fn(&mut Sim, usize, Duration);
 const FAULTS: &[(&str, Fault)] = &[
     ("its container crashes", |sim, pod, _| sim.end_container(pod, false)),
     ("it completes", |sim, pod, _| sim.end_container(pod, true)),
-    ("it is deleted", |sim, pod, _| {
-        sim.patch_pod(pod, json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}))
+    ("it is deleted", |sim, pod, _| sim.delete_pod(pod)),
+    ("it is deleted, and never stops", |sim, pod, _| {
+        // Or no pod might be left to work.
+        if sim.workers[pod].name != "p0" && sim.spec["mode"] == "Elect" {
+            sim.workers[pod].stopping = true;
+            sim.delete_pod(pod);
+        }
     }),
     ("it is force-deleted", |sim, pod, _| sim.replace_pod(&sim.workers[pod].name.clone())),
     ("the garbage collector fails it", |sim, pod, _| sim.patch_pod(pod, json!({"status": {"phase": "Failed"}}))),
@@ -125,6 +131,11 @@ impl Sim {
         if self.is_present(pod) {
             self.patch(Kind::Pod, &self.workers[pod].name.clone(), &patch);
         }
+    }
+
+    fn delete_pod(&mut self, pod: usize) {
+        let killed_at = jiff::Timestamp::from_second(EPOCH + 30).unwrap() + self.time;
+        self.patch_pod(pod, json!({"metadata": {"deletionTimestamp": killed_at}}));
     }
 
     fn some_replica(&mut self) -> Option<usize> {

@@ -33,7 +33,7 @@ pub struct Worker {
     last_end: Value,
     /// It will not be restarted.
     over: bool,
-    stopping: bool,
+    pub stopping: bool,
     /// The mounted annotation.
     file: Option<GrantNote>,
 }

@@ -1,10 +1,10 @@
 local owner, details, channel, lease = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local wait, patience, trusted_until = tonumber(ARGV[5] or 0), tonumber(ARGV[6] or 0), tonumber(ARGV[7] or 0)
-local announce, publish = ARGV[8] == '1', ARGV[9] == '1' and 'SPUBLISH' or 'PUBLISH'
-local max_hold, priority, once, place = tonumber(ARGV[10] or 0), ARGV[11] or 0, ARGV[12] or '', ARGV[13] or owner
+local announce, publish, term = ARGV[8] == '1', ARGV[9] == '1' and 'SPUBLISH' or 'PUBLISH', ARGV[10] or '0'
+local max_hold, priority, once, place = tonumber(ARGV[11] or 0), ARGV[12] or 0, ARGV[13] or '', ARGV[14] or owner
 
 local now = micros()
-local since, last, opens = marker(now, wait, trusted_until)
+local since, last, opens = marker(now, wait, trusted_until, term)
 
 if once ~= '' and redis.call('ZSCORE', DONE, once) then
   if dequeue(place) then wake_first(publish, channel) end

@@ -1,7 +1,7 @@
-local wait, trusted_until = tonumber(ARGV[1] or 0), tonumber(ARGV[2] or 0)
+local wait, trusted_until, term = tonumber(ARGV[1] or 0), tonumber(ARGV[2] or 0), ARGV[3] or '0'
 
 local now = micros()
-local since, _, opens = marker(now, wait, trusted_until)
+local since, _, opens = marker(now, wait, trusted_until, term)
 local field = holder()
 local waiters = redis.call('ZCOUNT', DEADLINES, digits(now), '+inf')
 

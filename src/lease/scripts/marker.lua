@@ -8,13 +8,13 @@ end
 
 -- Returns when this unbroken stretch of data began, the last token, and when grants may start.
 -- A marker that replaced none, made no later than `trusted_until`, needs no wait.
-local function marker(now, wait, trusted_until)
+local function marker(now, wait, trusted_until, term)
   local info = redis.call('INFO', 'stats', 'replication')
   local epoch = info_value(info, '\nmaster_replid:') .. ' ' .. info_value(info, '\nevicted_keys:')
-  local known, since, last, first = unpack(redis.call('HMGET', MARKER, 'epoch', 'since', 'last', 'first'))
-  if known ~= epoch then
+  local known, since, last, first, known_term = unpack(redis.call('HMGET', MARKER, 'epoch', 'since', 'last', 'first', 'term'))
+  if known ~= epoch or (term ~= '0' and term ~= known_term) then
     since, first = now, known and '0' or '1'
-    redis.call('HSET', MARKER, 'epoch', epoch, 'since', digits(now), 'first', first)
+    redis.call('HSET', MARKER, 'epoch', epoch, 'since', digits(now), 'first', first, 'term', term)
   end
   since = tonumber(since)
   local trusted = first == '1' and since <= trusted_until

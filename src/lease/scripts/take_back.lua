@@ -1,10 +1,10 @@
 -- Puts back a lease that Redis forgot. The caller vouches that its grant has not ended.
 local owner, token, lease = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local max_hold, holds = tonumber(ARGV[4] or 0), ARGV[5] or '0'
-local details, wait, trusted_until = ARGV[6] or '', tonumber(ARGV[7] or 0), tonumber(ARGV[8] or 0)
+local details, wait, trusted_until, term = ARGV[6] or '', tonumber(ARGV[7] or 0), tonumber(ARGV[8] or 0), ARGV[9] or '0'
 
 local now = micros()
-local since, last, opens = marker(now, wait, trusted_until)
+local since, last, opens = marker(now, wait, trusted_until, term)
 local field, held_token, holding = holder()
 local ttl = time_to_live(lease, max_hold, token, now)
 

@@ -22,6 +22,8 @@ pub struct Pod {
     pub priority: i8,
     pub cost: Cost,
     pub terminating: bool,
+    /// If it is terminating: when its grace period ends.
+    pub killed_at: i64,
     pub ready: bool,
     pub phase: Phase,
     pub containers: Box<[Container]>,
@@ -78,7 +80,10 @@ impl Container {
 
     /// The kubelet rounds times down, so this errs towards no.
     fn ended_after(&self, millis: u64) -> bool {
-        self.last_run.is_some_and(|(_, end)| i128::from(end) * 1000 > i128::from(millis))
+        let is_later = |second: i64| i128::from(second) * 1000 > i128::from(millis);
+        // After the clock was set back, the process may be in the present run.
+        self.last_run.is_some_and(|(_, end)| is_later(end))
+            && !matches!(self.state, State::Running { since } if !is_later(since))
     }
 }
 
@@ -123,8 +128,9 @@ impl Pod {
         (self.priority, self.created, &self.name)
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.terminating && self.containers.iter().any(Container::runs)
+    /// One that is stuck past its grace period no longer counts, or it would keep the lock for ever.
+    pub fn is_draining(&self, second: i64) -> bool {
+        self.terminating && second <= self.killed_at && self.containers.iter().any(Container::runs)
     }
 
     /// Also between two crashes, when it may look healthy.

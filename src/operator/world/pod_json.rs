@@ -157,6 +157,7 @@ impl From<Json> for ApiPod {
             },
             grants: metadata.annotations.into_iter().filter(|(name, _)| name.starts_with(GRANT_PREFIX)).collect(),
             terminating: metadata.deletion_timestamp.is_some(),
+            killed_at: seconds(metadata.deletion_timestamp),
             ready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
             phase: status.phase(),
             containers: containers.collect(),
@@ -213,5 +214,15 @@ mod tests {
         assert!(!pod.has_outlived(Some("a"), END_MILLIS));
         assert!(!pod.has_outlived(Some("b"), 0));
         assert!(!pod.has_outlived(None, 0));
+    }
+
+    #[test]
+    fn a_clock_that_was_set_back_proves_no_death() {
+        let restarted = |at: &str| {
+            let container = json!({"name": "a", "state": {"running": {"startedAt": at}}, "lastState": ended("a", "Error")["state"]});
+            pod("Running", ("", ""), json!([container]))
+        };
+        assert!(restarted(END).has_outlived(Some("a"), END_MILLIS - 5000));
+        assert!(!restarted("2027-01-01T00:00:01Z").has_outlived(Some("a"), END_MILLIS - 5000));
     }
 }

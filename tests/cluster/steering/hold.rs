@@ -34,6 +34,29 @@ fn two_holds_exclude_each_other() {
 }
 
 #[test]
+fn a_hold_works_with_a_credential_plugin_that_runs_for_each_request() {
+    let ns = Namespace::shared();
+    ns.lock("job", json!({}));
+    let mut config: serde_json::Value =
+        serde_json::from_str(&kubectl("config view --raw --minify --output json").ok()).unwrap();
+    ns.kubectl("create serviceaccount laptop").ok();
+    ns.kubectl(&format!("create rolebinding laptop --clusterrole edit --serviceaccount {}:laptop", ns.name)).ok();
+    let token = ns.kubectl("create token laptop").ok().trim().to_owned();
+    // So near its end that it is fetched again every time.
+    let status = json!({"token": token, "expirationTimestamp": jiff::Timestamp::now() + seconds(30)});
+    let version = "client.authentication.k8s.io/v1";
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status}).to_string();
+    config["users"][0]["user"] =
+        json!({"exec": {"apiVersion": version, "command": "echo", "args": [credential], "interactiveMode": "Never"}});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config.to_string()).unwrap();
+    for _ in 0..3 {
+        ns.holdfast("hold", "job --max-hold 1m -- true").env("KUBECONFIG", file.path()).ok();
+    }
+    assert_eq!(ns.list(Kind::LOCK, "").len(), 1, "a hold left its resource behind");
+}
+
+#[test]
 fn a_hold_that_runs_out_stops_its_command_before_a_pod_takes_over() {
     let ns = Namespace::shared();
     ns.lock("job", json!({"leaseDuration": "15s"}));
