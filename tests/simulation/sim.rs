@@ -58,7 +58,7 @@ pub struct Sim {
     pub checker: Checker,
     pub faults: u64,
     /// The share of messages that go wrong in the storm.
-    turbulence: f64,
+    pub turbulence: f64,
     agenda: BTreeMap<(Duration, u64), Event>,
     events: u64,
     log: Option<String>,
@@ -82,15 +82,15 @@ impl Sim {
     pub fn run(seed: u64, with_transcript: bool) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (spec, turbulence) = (random_spec(&mut rng), [0.0, 0.02, 0.15][rng.usize(..3)]);
-        let log = with_transcript.then(|| format!("{spec}, turbulence {turbulence}\n"));
+        let log = with_transcript.then(|| format!("{spec}\n"));
         let mut sim = Self { rng, spec, turbulence, log, ..Self::default() };
+        sim.start_faults();
         sim.create_lock();
         sim.start_nodes();
         sim.start_replicas();
         if sim.spec["key"].is_string() {
             (0..2).for_each(|_| sim.start_client(None));
         }
-        sim.start_faults();
         while let Some(((time, _), event)) = sim.agenda.pop_first().filter(|((time, _), _)| *time < END) {
             sim.time = time;
             event(&mut sim);
