@@ -20,7 +20,7 @@ use crate::lock::Locks;
 pub struct Client {
     transport: Transport,
     process: wire::Process,
-    /// Many renewals that fall due together share a few connections.
+    /// Many renewals that fall due together take turns, so that none looks late for its wait behind the others.
     upkeep: Semaphore,
 }
 

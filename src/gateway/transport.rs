@@ -1,11 +1,11 @@
-//! Gets a request to a replica that answers.
+//! Gets a request to a replica that answers. All requests share one HTTP/2 connection for as long as that one does.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use reqwest::{Certificate, Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
@@ -27,13 +27,21 @@ pub(super) struct Transport {
 
 /// The volume's contents, which rotate.
 struct Endpoint {
-    pooled: reqwest::Client,
-    /// Opens a connection for each request.
-    fresh: reqwest::Client,
+    links: Arc<Mutex<Links>>,
     url: Url,
     token: String,
     ca: String,
     read_at: Moment,
+}
+
+/// One connection, made on first use.
+type Link = Arc<reqwest::Client>;
+
+struct Links {
+    /// The last that brought an answer.
+    working: Link,
+    newest: Link,
+    opened: Moment,
 }
 
 pub(super) struct Answer<T> {
@@ -53,29 +61,40 @@ impl Endpoint {
         let read = |name: &str| std::fs::read_to_string(volume.join(name)).map_err(|error| bad(name, &error));
         let (token, ca) = (read("token")?.trim().to_owned(), read("ca.crt")?);
         let url = Url::parse(read("url")?.trim()).map_err(|error| bad("url", &error))?;
-        let client = |idle_connections| {
-            let builder =
-                reqwest::Client::builder().https_only(true).no_proxy().pool_max_idle_per_host(idle_connections);
-            Certificate::from_pem_bundle(ca.as_bytes())
-                .and_then(|roots| builder.tls_certs_only(roots).build())
-                .map_err(|error| bad("ca.crt", &error))
+        let links = match previous.filter(|previous| previous.ca == ca) {
+            Some(previous) => previous.links.clone(),
+            None => {
+                let link = open(&ca).map_err(|error| bad("ca.crt", &error))?;
+                Arc::new(Mutex::new(Links { working: link.clone(), newest: link, opened: Moment::BOOT }))
+            }
         };
-        let (pooled, fresh) = match previous.filter(|previous| previous.ca == ca) {
-            Some(previous) => (previous.pooled.clone(), previous.fresh.clone()),
-            None => (client(usize::MAX)?, client(0)?),
-        };
-        Ok(Self { pooled, fresh, url, token, ca, read_at: Moment::now() })
+        Ok(Self { links, url, token, ca, read_at: Moment::now() })
     }
 
-    fn request(&self, method: Method, path: &[&str], resent: bool) -> RequestBuilder {
+    /// Any older connection may lead to the replica that has just failed. Requests that are late together share the
+    /// new one, or a slow operator would be buried in handshakes.
+    fn link_after(&self, failed: &Link, recent: Duration) -> Link {
+        let mut links = self.links.lock();
+        if (Arc::ptr_eq(&links.newest, failed) || Moment::now().since(links.opened) > recent)
+            && let Ok(link) = open(&self.ca)
+        {
+            (links.newest, links.opened) = (link, Moment::now());
+        }
+        links.newest.clone()
+    }
+
+    fn request(&self, link: &Link, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["v1", "locks"]).extend(path);
         }
-        // Every idle connection may lead to the replica that has just failed.
-        let http = if resent { &self.fresh } else { &self.pooled };
-        http.request(method, url).bearer_auth(&self.token)
+        link.request(method, url).bearer_auth(&self.token)
     }
+}
+
+fn open(ca: &str) -> reqwest::Result<Link> {
+    let builder = reqwest::Client::builder().https_only(true).no_proxy().http2_prior_knowledge();
+    builder.tls_certs_only(Certificate::from_pem_bundle(ca.as_bytes())?).build().map(Arc::new)
 }
 
 impl Transport {
@@ -103,28 +122,39 @@ impl Transport {
         due: Moment,
         lease: Duration,
     ) -> Result<Answer<T>> {
-        let copy = |resent| send(fill(self.endpoint().request(method.clone(), path, resent)));
+        let endpoint = self.endpoint();
+        let mut link = endpoint.links.lock().working.clone();
+        let copy = |link: &Link| {
+            let used = link.clone();
+            send(fill(endpoint.request(link, method.clone(), path))).map(|answer| (answer, used))
+        };
         // Slower with each copy, so that an overloaded operator is not buried.
         let spacing = (lease / 20).clamp(Duration::from_millis(50), Duration::from_millis(250));
         let pause = |resends: u32| spacing * (1 + resends / 6);
-        let (mut copies, mut resends) = (FuturesUnordered::from_iter([copy(false)]), 0);
+        let (mut copies, mut resends) = (FuturesUnordered::from_iter([copy(&link)]), 0);
         let (mut next_copy, give_up) = (due + spacing, due + PERSIST);
         let mut trouble = "no replica of the operator answered".to_owned();
         loop {
             tokio::select! {
                 biased;
-                Some(answer) = copies.next() => {
+                Some((answer, used)) = copies.next() => {
                     let soon = Moment::now() + if resends < QUICK_RESENDS { AFTER_FAILURE } else { pause(resends) };
                     next_copy = next_copy.min(soon);
                     trouble = match answer {
                         Ok((Err(Refusal { reason: Reason::Unavailable, message, .. }), _)) => message,
-                        Ok((reply, sent)) => return Ok(Answer { reply, sent, resent: resends > 0 }),
+                        Ok((reply, sent)) => {
+                            if resends > 0 {
+                                endpoint.links.lock().working = used;
+                            }
+                            return Ok(Answer { reply, sent, resent: resends > 0 });
+                        }
                         Err(error) => describe(&error),
                     };
                 }
                 () = give_up.reached() => return Err(Error::Unavailable(trouble)),
                 () = next_copy.reached() => {
-                    copies.push(copy(true));
+                    link = endpoint.link_after(&link, spacing);
+                    copies.push(copy(&link));
                     resends += 1;
                     next_copy = Moment::now().max(due) + pause(resends);
                 }

@@ -96,7 +96,9 @@ impl Identity {
         let builder = rustls::ServerConfig::builder_with_provider(crate::use_ring());
         let builder = builder.with_safe_default_protocol_versions()?;
         let config = builder.with_no_client_auth().with_single_cert(chain, key);
-        Ok(Arc::new(config.context("tls.crt and tls.key do not go together")?))
+        let mut config = config.context("tls.crt and tls.key do not go together")?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(Arc::new(config))
     }
 }
 

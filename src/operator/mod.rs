@@ -40,6 +40,9 @@ use crate::lease::{Password, RedisConfig, Store};
 /// Until the Service has stopped sending new connections here.
 const DRAIN: Duration = Duration::from_secs(3);
 
+/// More than a pod may have waiting, so that its renewals still get through.
+const STREAMS: u32 = 2000;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Of the Service, the Lease and the state Secret.
@@ -107,7 +110,9 @@ async fn start(mut settings: Settings, client: kube::Client) -> Result<Arc<Repli
     let acceptor =
         axum_server::tls_rustls::RustlsAcceptor::new(tls.config).acceptor(axum_server::accept::NoDelayAcceptor);
     let routes = crate::gateway::router(replica.clone(), store).into_make_service();
-    tokio::spawn(axum_server::from_tcp(https)?.acceptor(acceptor).serve(routes));
+    let mut server = axum_server::from_tcp(https)?.acceptor(acceptor);
+    server.http_builder().http2().max_concurrent_streams(STREAMS);
+    tokio::spawn(server.serve(routes));
     Ok(replica)
 }
 

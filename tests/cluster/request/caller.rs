@@ -36,7 +36,7 @@ impl Namespace {
         [0, 1].map(|index| {
             let address = SocketAddr::new(replicas[index].text("/status/podIP").parse().unwrap(), 8443);
             let roots = reqwest::Certificate::from_pem_bundle(endpoint.text("/data/ca.crt").as_bytes()).unwrap();
-            let http = reqwest::Client::builder().no_proxy().tls_certs_only(roots).resolve(&host, address);
+            let http = reqwest::Client::builder().http1_only().no_proxy().tls_certs_only(roots).resolve(&host, address);
             let caller = Caller {
                 http: http.timeout(seconds(120)).build().unwrap(),
                 url: format!("https://{host}:8443/v1/locks"),
