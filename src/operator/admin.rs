@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -29,8 +29,7 @@ pub struct Admin {
 
 impl Admin {
     pub fn serve(address: SocketAddr) -> Result<Arc<Self>> {
-        let listener = std::net::TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-        listener.set_nonblocking(true)?;
+        let listener = super::listener::listen(address)?;
         let admin = Arc::new(Self::default());
         let routes = Router::new()
             .route("/healthz", get(async || "ok\n"))

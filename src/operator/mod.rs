@@ -12,6 +12,7 @@ mod directory;
 pub mod doctor;
 mod election;
 mod endpoint;
+mod listener;
 mod metrics;
 mod observe;
 mod redis_watch;
@@ -25,7 +26,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use api::{Failure, connect, within};
 use k8s_openapi::api::core::v1::Namespace;
 pub use observe::HEARTBEAT_NAMESPACE;
@@ -83,8 +84,7 @@ pub async fn run(settings: Settings, client: kube::Client) -> Result<()> {
 }
 
 async fn start(mut settings: Settings, client: kube::Client) -> Result<Arc<Replica>> {
-    let https =
-        std::net::TcpListener::bind(settings.https).with_context(|| format!("cannot listen on {}", settings.https))?;
+    let https = listener::listen(settings.https)?;
     let secrets = kube::Api::namespaced(client.clone(), &settings.namespace);
     if let Some(name) = &settings.redis_password_secret {
         settings.redis.password = Some(Password::Watched(secrets::password(secrets.clone(), name.clone()).await));
@@ -106,7 +106,6 @@ async fn start(mut settings: Settings, client: kube::Client) -> Result<Arc<Repli
     tokio::spawn(redis_watch::run(replica.clone()));
     tokio::join!(observe::start(&replica), replica.tokens.start());
 
-    https.set_nonblocking(true)?;
     let acceptor =
         axum_server::tls_rustls::RustlsAcceptor::new(tls.config).acceptor(axum_server::accept::NoDelayAcceptor);
     let routes = crate::gateway::router(replica.clone(), store).into_make_service();
