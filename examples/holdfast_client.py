@@ -1,4 +1,4 @@
-"""A client of Holdfast's Request API, for a program in a pod. It needs only Python 3.10.
+"""A client of Holdfast's Request API, for a program in a pod. It needs only Python 3.11.
 
     with Lock("stock", item="sku-42") as lock:
         for change in changes:
@@ -20,7 +20,7 @@ import urllib.parse
 import uuid
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 VOLUME = Path(os.environ.get("HOLDFAST_VOLUME", "/var/run/holdfast"))
 PROCESS = {"container": os.environ.get("HOLDFAST_CONTAINER"), "startedAtMs": int(time.time() * 1000)}
@@ -74,7 +74,7 @@ class Lock:
         self._guard = threading.Lock()
         self._valid_until = 0.0
 
-    def __enter__(self) -> "Lock":
+    def __enter__(self) -> Self:
         self._claim: dict[str, Any] = {"owner": uuid.uuid4().hex, "item": self._item}
         try:
             grant, self._valid_until = self._acquire()

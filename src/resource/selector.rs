@@ -89,7 +89,7 @@ mod tests {
             rules in vec(("[ab]{1,2}", "In|NotIn|Exists|DoesNotExist", vec("[xy]?", 1..3)), 0..3),
         ) {
             let rules = rules.into_iter().map(|(key, operator, values)| {
-                serde_json::json!({"key": key, "values": operator.ends_with("In").then_some(values).unwrap_or_default(), "operator": operator})
+                serde_json::json!({"key": key, "values": if operator.ends_with("In") { values } else { Default::default() }, "operator": operator})
             });
             let json = serde_json::json!({"matchLabels": wanted, "matchExpressions": rules.collect::<Vec<_>>()});
             let theirs: k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector = serde_json::from_value(json.clone()).unwrap();
