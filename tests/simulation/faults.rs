@@ -150,7 +150,7 @@ impl Sim {
 
     fn delete_pod(&mut self, pod: usize) {
         let killed_at = jiff::Timestamp::from_second(EPOCH + 30).unwrap() + self.time;
-        self.patch_pod(pod, json!({"metadata": {"deletionTimestamp": killed_at}}));
+        self.patch_pod(pod, json!({"metadata": {"deletionTimestamp": killed_at, "deletionGracePeriodSeconds": 30}}));
     }
 
     fn some_replica(&mut self) -> Option<usize> {

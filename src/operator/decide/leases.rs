@@ -161,10 +161,7 @@ impl Leases {
             (!scene.lock.selects(pod), "no longer matches the selector"),
             (scene.is_handed_over(tenure.token), "is handing the lock over"),
             (self.tenures().any(|it| it.claimant == tenure.claimant && it.token > tenure.token), "has another permit"),
-            (
-                !pod.is_eligible(scene.lock.spec.eligibility) && !pod.is_draining(scene.now.wall.as_second()),
-                "is not eligible",
-            ),
+            (!pod.is_eligible(scene.lock.spec.eligibility) && !pod.is_draining(scene.now.moment), "is not eligible"),
             (scene.is_crash_looping(pod) && has_relief(), "keeps crashing"),
             (!is_delivered(tenure, pod, scene.name), "has not received its grant"),
         ];

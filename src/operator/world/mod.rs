@@ -155,11 +155,12 @@ impl World {
     }
 
     pub fn set_pod(&mut self, id: &Id, mut pod: Option<Pod>, now: Moment) -> Vec<Id> {
-        let known = self.namespace(&id.namespace).and_then(|it| it.pod(&id.name)).map(|it| it.node.clone());
-        if let Some(names) = known.and_then(|node| self.pods_by_node.get_mut(&node)?.get_mut(&id.namespace)) {
+        let known = self.namespace(&id.namespace).and_then(|it| it.pod(&id.name)).cloned();
+        if let Some(names) = known.as_ref().and_then(|it| self.pods_by_node.get_mut(&it.node)?.get_mut(&id.namespace)) {
             names.remove(&id.name);
         }
         if let Some(pod) = &mut pod {
+            pod.grace.1 = known.filter(|it| it.uid == pod.uid && it.terminating).map_or(now, |it| it.grace.1);
             let node = self.pods_by_node.entry(pod.node.clone());
             pod.node = node.key().clone();
             node.or_default().entry(id.namespace.clone()).or_default().insert(id.name.clone());

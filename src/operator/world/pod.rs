@@ -1,8 +1,9 @@
 //! The little that Holdfast keeps of a pod, and what it proves.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::grant::GrantNote;
+use crate::grant::{GrantNote, Moment};
 use crate::resource::{Eligibility, GRANT_PREFIX, HELD_PREFIX, Labels};
 
 /// A container that keeps ending within this many seconds is in a crash loop.
@@ -22,8 +23,8 @@ pub struct Pod {
     pub priority: i8,
     pub cost: Cost,
     pub terminating: bool,
-    /// If it is terminating: when its grace period ends.
-    pub killed_at: i64,
+    /// If it is terminating: its grace period, and when this replica first saw that.
+    pub grace: (Duration, Moment),
     pub ready: bool,
     pub phase: Phase,
     pub containers: Box<[Container]>,
@@ -129,8 +130,8 @@ impl Pod {
     }
 
     /// One that is stuck past its grace period no longer counts, or it would keep the lock for ever.
-    pub fn is_draining(&self, second: i64) -> bool {
-        self.terminating && second <= self.killed_at && self.containers.iter().any(Container::runs)
+    pub fn is_draining(&self, now: Moment) -> bool {
+        self.terminating && now <= self.grace.1 + self.grace.0 && self.containers.iter().any(Container::runs)
     }
 
     /// Also between two crashes, when it may look healthy.

@@ -1,12 +1,14 @@
 //! Reads a [`Pod`] straight from the API's JSON, skipping the bulk of it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
 use super::pod::{Container, Cost, Phase, Pod, State};
+use crate::grant::Moment;
 use crate::resource::{DELETION_COST, GRANT_PREFIX, HOLDER_COST, PRIORITY};
 
 /// A pod as `kube` lists and watches it.
@@ -35,6 +37,7 @@ struct Metadata {
     resource_version: String,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: i64,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
 }
@@ -157,7 +160,7 @@ impl From<Json> for ApiPod {
             },
             grants: metadata.annotations.into_iter().filter(|(name, _)| name.starts_with(GRANT_PREFIX)).collect(),
             terminating: metadata.deletion_timestamp.is_some(),
-            killed_at: seconds(metadata.deletion_timestamp),
+            grace: (Duration::from_secs(metadata.deletion_grace_period_seconds.unsigned_abs()), Moment::BOOT),
             ready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
             phase: status.phase(),
             containers: containers.collect(),
