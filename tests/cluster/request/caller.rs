@@ -1,8 +1,11 @@
 //! Plain HTTPS calls to one replica, with the token of a real pod.
 
-use std::net::SocketAddr;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
 
 use axum::http::Method;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
 use crate::support::api::block_on;
@@ -35,10 +38,10 @@ impl Namespace {
         let host = url::Url::parse(endpoint.text("/data/url")).unwrap().host_str().unwrap().to_owned();
         [0, 1].map(|index| {
             let address = SocketAddr::new(replicas[index].text("/status/podIP").parse().unwrap(), 8443);
-            let roots = reqwest::Certificate::from_pem_bundle(endpoint.text("/data/ca.crt").as_bytes()).unwrap();
-            let http = reqwest::Client::builder().http1_only().no_proxy().tls_certs_only(roots).resolve(&host, address);
+            let ca = endpoint.text("/data/ca.crt").to_owned();
             let caller = Caller {
-                http: http.timeout(seconds(120)).build().unwrap(),
+                http: client(&host, address, &ca).http1_only().build().unwrap(),
+                replica: (host.clone(), address, ca),
                 url: format!("https://{host}:8443/v1/locks"),
                 token: Some(self.token(Some(pod), "holdfast")),
             };
@@ -51,9 +54,16 @@ impl Namespace {
     }
 }
 
+fn client(host: &str, address: SocketAddr, ca: &str) -> reqwest::ClientBuilder {
+    let roots = reqwest::Certificate::from_pem_bundle(ca.as_bytes()).unwrap();
+    reqwest::Client::builder().no_proxy().tls_certs_only(roots).resolve(host, address).timeout(seconds(120))
+}
+
 #[derive(Clone)]
 pub struct Caller {
     http: reqwest::Client,
+    /// Its name, its address and its authorities.
+    replica: (String, SocketAddr, String),
     url: String,
     pub token: Option<String>,
 }
@@ -61,6 +71,35 @@ pub struct Caller {
 impl Caller {
     pub fn with_token(&self, token: Option<String>) -> Self {
         Self { token, ..self.clone() }
+    }
+
+    /// Over one HTTP/2 connection.
+    pub fn multiplexed(&self) -> Self {
+        let (host, address, ca) = &self.replica;
+        Self { http: client(host, *address, ca).http2_prior_knowledge().build().unwrap(), ..self.clone() }
+    }
+
+    /// Pipelines this many hundreds of reads, far faster than an unoptimized client can. Gives their statuses.
+    pub fn flood(&self, lock: &str, hundreds: usize) -> Vec<u16> {
+        let (host, address, ca) = &self.replica;
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
+        let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let tls = rustls::ClientConnection::new(config.into(), host.clone().try_into().unwrap()).unwrap();
+        let mut stream = BufReader::new(rustls::StreamOwned::new(tls, TcpStream::connect(address).unwrap()));
+        let token = self.token.as_ref().unwrap();
+        let batch = format!("GET /v1/locks/{lock} HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {token}\r\n\r\n");
+        let (mut statuses, mut line) = (Vec::new(), String::new());
+        for sent in 1..=hundreds {
+            stream.get_mut().write_all(batch.repeat(100).as_bytes()).unwrap();
+            while statuses.len() < sent * 100 {
+                line.clear();
+                assert!(stream.read_line(&mut line).unwrap() > 0, "the connection was closed");
+                // A body has no line end, so it runs into the next status line.
+                statuses.extend(line.split_once("HTTP/1.1 ").map(|(_, rest)| rest[..3].parse::<u16>().unwrap()));
+            }
+        }
+        statuses
     }
 
     /// `path` is what follows `/v1/locks/`.

@@ -54,6 +54,7 @@ fn count_admitted(replies: &[Reply], limit: &str) -> usize {
 fn a_pod_that_asks_for_ten_times_its_waiters_starves_nobody() {
     assert_harmless(|greedy| {
         block_on(async {
+            let greedy = greedy.multiplexed();
             let mut calls = FuturesUnordered::new();
             for _ in 0..10_000 {
                 calls.push(greedy.call("job/acquire", json!({"waitMs": 600_000})));
@@ -82,8 +83,11 @@ fn a_pod_that_asks_for_ten_times_its_items_starves_nobody() {
 fn a_pod_that_asks_as_fast_as_it_can_starves_nobody() {
     assert_harmless(|greedy| {
         let start = Instant::now();
-        let calls = stream::repeat_with(|| greedy.send(axum::http::Method::GET, "job", "")).take(100_000);
-        let admitted = count_admitted(&block_on(calls.buffer_unordered(200).collect::<Vec<_>>()), "a second");
+        let statuses = std::thread::scope(|threads| {
+            [(); 10].map(|()| threads.spawn(|| greedy.flood("job", 100))).map(|flood| flood.join().unwrap()).concat()
+        });
+        assert!(statuses.iter().all(|status| [200, 429].contains(status)));
+        let admitted = statuses.iter().filter(|status| **status == 200).count();
         let elapsed = start.elapsed().as_secs_f64();
         println!("{admitted} of 100000 admitted in {elapsed:.1} s");
         assert!(admitted < 100_000 && admitted as f64 <= 5_000.0 * (1.0 + elapsed));
@@ -98,7 +102,9 @@ fn the_cron_job_runs_once_for_a_tick_across_two_clusters() {
     let second = |words: &str| local_tool(words).env("HOLDFAST_CLUSTER", &here.name);
     let _down = Undo::with(|| drop(second("down").ok()));
     second("up 1").ok();
-    second("image --bare localhost/holdfast:bare").arg(env!("CARGO_BIN_EXE_holdfast")).ok();
+    second("image --bare localhost/holdfast:bare")
+        .arg(format!("{}/holdfast", local_tool("directory").ok().trim()))
+        .ok();
     second("run kubectl create --filename crds/distributedlock.yaml").ok();
     second("run kubectl wait crd --all --for condition=Established").ok();
     let [tool, first] = ["HOLDFAST_CLUSTER_TOOL", "HOLDFAST_CLUSTER"].map(|name| std::env::var(name).unwrap());
