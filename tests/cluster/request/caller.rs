@@ -84,7 +84,9 @@ impl Caller {
         let (host, address, ca) = &self.replica;
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-        let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let config = rustls::ClientConfig::builder_with_provider(holdfast::use_ring());
+        let config =
+            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
         let tls = rustls::ClientConnection::new(config.into(), host.clone().try_into().unwrap()).unwrap();
         let mut stream = BufReader::new(rustls::StreamOwned::new(tls, TcpStream::connect(address).unwrap()));
         let token = self.token.as_ref().unwrap();
