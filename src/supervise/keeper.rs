@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, set_parent_process_death_signal, setpgid, wait,
+    Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, set_parent_process_death_signal, setsid, wait,
 };
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
@@ -116,7 +116,8 @@ fn spawn(words: &[OsString], env: Vec<(String, String)>) -> io::Result<Pid> {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let child = Pid::from_child(&command.spawn()?);
     // The command stays in the caller's group, for the terminal. The keeper leaves, to outlast Ctrl-Z and Ctrl-C.
-    _ = setpgid(None, None);
+    // It leaves the session too, or the command's end would orphan a daemon's group anew, and hang up on it.
+    _ = setsid();
     Ok(child)
 }
 

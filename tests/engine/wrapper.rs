@@ -69,6 +69,17 @@ print([name for name in os.listdir('/proc') if name.isdigit()])";
     finish(command.env("PYTHON", tool("python/bin/python")).env("SCRIPT", runs)).await.is(0, "['1']\n");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn it_leaves_a_stopped_process_in_a_daemons_group_alone() {
+    let redis = Server::start();
+    let state = "cut -d' ' -f3 /proc/$!/stat";
+    let daemon = format!(
+        "sleep 600 & kill -STOP $!; until [ $({state}) = T ]; do :; done; $RUN job -- sleep 0.1; {state}; kill -KILL $!"
+    );
+    let mut command = crate::command::shell(&redis.url(), r#"setsid -w sh -c "$DAEMON""#);
+    crate::command::finish(command.env("DAEMON", daemon)).await.is(0, "T\n");
+}
+
 /// An interactive bash on a terminal of its own.
 fn terminal(redis: &Server) -> Run {
     let mut script = program("script");

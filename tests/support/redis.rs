@@ -159,7 +159,7 @@ impl Server {
 
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
-        // A signal only starts the stop, and a thread that has not yet had it may still answer.
+        // A signal only starts the stop.
         waitid(WaitId::Pid(self.pid()), WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT).unwrap();
     }
 
