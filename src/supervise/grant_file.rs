@@ -40,7 +40,8 @@ impl GrantFile {
     /// Waits for a grant that is good for more than `at_least`.
     pub async fn granted(&self, at_least: Duration) -> Result<Token> {
         loop {
-            match self.read()? {
+            // A read that falls into the kubelet's swap of the folder fails once.
+            match self.read().or_else(|_| self.read())? {
                 Some((token, end)) if end.remaining() > at_least => return Ok(token),
                 _ => tokio::time::sleep(POLL).await,
             }

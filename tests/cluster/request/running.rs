@@ -111,7 +111,7 @@ fn run_says_why_it_did_not_get_the_lock() {
 fn under_an_elect_lock_run_follows_the_grant_file() {
     let ns = Namespace::shared();
     let worker = Worker::new("job", "holdfast run --grant-file /etc/pod/grant --", "work");
-    let first = ns.holder_and_standby("job", json!({"leaseDuration": "20s"}), &worker.spec("restartPolicy", "Never"));
+    let first = ns.holder_and_standby("job", json!({}), &worker.spec("restartPolicy", "Never"));
     assert_eq!(ns.get(Kind::POD, "first").grant("job").unwrap().token.0, first.token);
     ns.patch(Kind::POD, "first", json!({"metadata": {"labels": {"app": "other"}}}));
     let second = ns.await_successor("job", &first);
