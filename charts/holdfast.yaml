@@ -116,6 +116,17 @@ metadata:
 type: Opaque
 
 ---
+# Source: holdfast/templates/state.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: holdfast-ledger
+  namespace: "holdfast"
+  labels:
+    app.kubernetes.io/name: holdfast
+    app.kubernetes.io/instance: "holdfast"
+    app.kubernetes.io/version: "0.1.0"
+---
 # Source: holdfast/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -408,10 +419,6 @@ spec:
                       type: string
                   type: object
                 type: array
-              longestLease:
-                description: The longest lease that may be in force, which is how
-                  long nothing is granted after Redis loses its data.
-                type: string
               nextGrantAt:
                 description: 'While the lock waits for an expiry or for Redis to recover:
                   when that ends.'
@@ -588,6 +595,10 @@ rules:
     resources: [secrets]
     resourceNames: [holdfast-state, holdfast-redis]
     verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [holdfast-ledger]
+    verbs: [get, update]
 ---
 # Source: holdfast/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -215,9 +215,6 @@ spec:
                       type: string
                   type: object
                 type: array
-              longestLease:
-                description: The longest lease that may be in force, which is how long nothing is granted after Redis loses its data.
-                type: string
               nextGrantAt:
                 description: 'While the lock waits for an expiry or for Redis to recover: when that ends.'
                 format: date-time

@@ -12,6 +12,8 @@ use crate::grant::{Claim, Denial, Moment, Owner, Token, millis};
 use crate::lease::{Ask, Confirmed, Key, Occupant, Outcome, Pace, Place, Record, Request, Store, Tenancy, Waiter};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// A lock that has just been created is served once its lease is recorded.
+const NEW_LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Service<D> {
     pub directory: Arc<D>,
@@ -122,7 +124,15 @@ impl<D: Directory> Service<D> {
         let target = Target { caller, lock, item: request.item.as_deref(), max_hold };
         let details = self.details(target, request.process.as_ref())?;
         let mut changes = self.directory.changes(&caller.namespace);
-        let first = self.policy(target)?;
+        let first = loop {
+            match self.policy(target) {
+                Err(refusal) if refusal.reason == Reason::Unavailable => tokio::select! {
+                    Ok(()) = changes.changed() => {}
+                    () = (received + NEW_LOCK_PATIENCE).reached() => return Err(refusal),
+                },
+                policy => break policy?,
+            }
+        };
         if target.item.is_some() {
             self.make_room_for_an_item(caller).await?;
         }
@@ -141,7 +151,8 @@ impl<D: Directory> Service<D> {
                 }
                 None => {
                     let place = Place { id: owner.clone(), patience: Duration::ZERO, priority: policy.priority };
-                    let (details, once, announce) = (details.clone(), request.once.clone(), target.item.is_none());
+                    let (details, once, announce) =
+                        (details.as_str().into(), request.once.clone(), target.item.is_none());
                     let ask = Ask { owner: owner.clone(), details, terms: policy.terms, place, once, announce };
                     presence.queued = true;
                     match self.wait(target, &policy, ask, (deadline, request.keep_place), &mut changes).await? {

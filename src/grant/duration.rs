@@ -34,12 +34,14 @@ pub fn millis(span: Duration) -> u64 {
 pub struct Lease(Duration);
 
 impl Lease {
+    /// The shortest lease.
+    pub const SHORTEST: Duration = Duration::from_secs(1);
     /// The longest lease.
     pub const LONGEST: Duration = Duration::from_secs(3600);
 
     /// Checks the range.
     pub fn new(span: Duration) -> Result<Self> {
-        if (Duration::from_secs(1)..=Self::LONGEST).contains(&span) {
+        if (Self::SHORTEST..=Self::LONGEST).contains(&span) {
             Ok(Self(span))
         } else {
             Err(Error::Invalid(format!("a lease must be from 1s to 1h, not {}", show_duration(span))))

@@ -67,8 +67,8 @@ impl Listener {
     pub(super) fn new(bells: &Arc<Bells>, key: &Key, place: Option<&Owner>, bell: Arc<Notify>) -> Self {
         // A channel for each group of waiters, so that a release wakes one process and not all that wait.
         let channel = match place {
-            Some(place) => [WAKE_CHANNEL, &key.tagged(), ":", place.group()].concat(),
-            None => [WAKE_CHANNEL, &key.tagged()].concat(),
+            Some(place) => key.tagged(WAKE_CHANNEL).concat() + ":" + place.group(),
+            None => key.tagged(WAKE_CHANNEL).concat(),
         };
         let own = Subscription::new(bells, channel, place.map_or(OBSERVER, Owner::as_str), bell);
         Self { own, redisson: Mutex::default() }
@@ -86,7 +86,7 @@ impl Listener {
         let subscribe = || {
             // The channel may be live already, and the release may have come since the last try.
             bell.notify_one();
-            Subscription::new(bells, [REDISSON_CHANNEL, &key.tagged()].concat(), OBSERVER, bell.clone())
+            Subscription::new(bells, key.tagged(REDISSON_CHANNEL).concat(), OBSERVER, bell.clone())
         };
         redisson.get_or_insert_with(subscribe).tune(node, sharded);
     }

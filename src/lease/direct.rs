@@ -1,8 +1,9 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-use super::{Ask, Key, Outcome, Pace, Place, RedisConfig, Request, Store, Tenancy, Terms, Waiter};
+use super::{Ask, Key, Outcome, Pace, Place, RecoveryWait, RedisConfig, Request, Store, Tenancy, Terms, Waiter};
 use crate::grant::{
     Attempt, Claim, Denial, Error, Grant, GrantSource, Holder, Moment, Parting, Released, Renewal, Report, Result,
 };
@@ -11,7 +12,7 @@ use crate::lock::Locks;
 /// Grants straight from Redis.
 pub struct Direct {
     store: Store,
-    details: String,
+    details: Arc<str>,
 }
 
 impl Locks {
@@ -32,7 +33,7 @@ impl Direct {
     /// Holders are named by this host and process.
     pub fn new(store: Store) -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self { store, details: format!("process {} on {host}", std::process::id()) }
+        Self { store, details: format!("process {} on {host}", std::process::id()).into() }
     }
 
     fn key(&self, name: &str) -> Result<Key> {
@@ -42,14 +43,15 @@ impl Direct {
 
     fn terms(&self, claim: &Claim) -> Terms {
         let config = self.store.config();
-        Terms { lease: config.lease.get(), max_hold: claim.max_hold, recovery_wait: config.recovery_wait.get() }
+        let recovery_wait = RecoveryWait::fixed(config.recovery_wait.get());
+        Terms { lease: config.lease.get(), max_hold: claim.max_hold, recovery_wait }
     }
 
     fn tenancy<'a>(&'a self, key: &'a Key, claim: &'a Claim, grant: &Grant) -> Tenancy<'a> {
         let (terms, in_force) = (self.terms(claim), Moment::now() < grant.valid_until);
         // A nested `run` records its hold with a copy of the grant, whose lease may be shorter than this client's.
         let terms = if in_force { terms } else { Terms { lease: terms.lease.min(grant.lease), ..terms } };
-        let take_back_as = in_force.then_some(self.details.as_str());
+        let take_back_as = in_force.then_some(&*self.details);
         Tenancy { key, owner: &claim.owner, token: grant.token, terms, take_back_as }
     }
 

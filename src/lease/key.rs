@@ -72,23 +72,19 @@ impl Key {
         slot_of(hash_tag(&self.name).unwrap_or(&self.name))
     }
 
-    /// The key as Redisson puts it after a prefix, to stay in the lock's slot.
-    pub(super) fn tagged(&self) -> String {
-        if self.name.contains('{') { self.name.to_string() } else { ["{", &self.name, "}"].concat() }
+    /// The parts of the key as Redisson puts it after a prefix, to stay in the lock's slot.
+    pub(super) fn tagged<'a>(&'a self, prefix: &'a str) -> [&'a str; 4] {
+        if self.name.contains('{') { [prefix, "", &self.name, ""] } else { [prefix, "{", &self.name, "}"] }
     }
 
-    /// One of Holdfast's own keys in the lock's slot. The sign keeps those of `a` and `{a}` apart.
-    pub(super) fn helper(&self, kind: &str) -> String {
+    /// The parts of one of Holdfast's own keys in the lock's slot. The sign keeps those of `a` and `{a}` apart.
+    pub(super) fn helper<'a>(&'a self, kind: &'a str) -> [&'a str; 5] {
         let (open, close) = if self.name.contains('{') { ("=", "") } else { (":{", "}") };
-        ["holdfast:", kind, open, &self.name, close].concat()
+        ["holdfast:", kind, open, &self.name, close]
     }
 
     pub(super) fn is_counted(&self) -> bool {
         self.counted
-    }
-
-    pub(super) fn counter(&self) -> Option<String> {
-        self.counted.then(|| format!("redisson_lock_token:{}", self.tagged()))
     }
 
     /// A key in the given slot that nobody locks.
@@ -149,15 +145,15 @@ mod tests {
         ) {
             for key in Key::new(&name).into_iter().flat_map(|key| key.item(&item).into_iter().chain([key])) {
                 assert!(key.as_str().starts_with(&name) && !key.as_str().starts_with("holdfast:"));
-                assert_eq!(hash_tag(&key.helper("queue")).map(slot_of), Some(key.slot()));
+                assert_eq!(hash_tag(&key.helper("queue").concat()).map(slot_of), Some(key.slot()));
             }
         }
 
         #[test]
         fn helpers_share_the_slot_of_their_lock(name in "[a{}:é ]{1,8}", item in "[a{}#%/é]{1,6}") {
             for key in Key::new(&name).into_iter().flat_map(|key| [key.item(&item).unwrap(), key.permit(2), key]) {
-                assert_eq!(hash_tag(&key.helper("queue")).map(slot_of), Some(key.slot()));
-                assert_eq!(hash_tag(&key.tagged()).map(slot_of), Some(key.slot()));
+                assert_eq!(hash_tag(&key.helper("queue").concat()).map(slot_of), Some(key.slot()));
+                assert_eq!(hash_tag(&key.tagged("").concat()).map(slot_of), Some(key.slot()));
             }
         }
 

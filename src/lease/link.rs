@@ -15,6 +15,7 @@ use redis::{
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::address::Address;
+use super::batch::Batcher;
 use super::config::unreadable;
 use super::flight::Flight;
 use super::{Password, RedisConfig};
@@ -163,6 +164,7 @@ pub(super) struct Node {
 
 pub(super) struct Link {
     pub connection: MultiplexedConnection,
+    pub batcher: Batcher,
     /// Unique in this process.
     pub id: u64,
     replies: AtomicU64,
@@ -192,14 +194,19 @@ impl Node {
             return Ok(link);
         }
         let connection = self.dialer.dial(&self.address, None).await?;
-        let link = Arc::new(Link { connection, id: IDS.fetch_add(1, Ordering::Relaxed), replies: AtomicU64::new(0) });
+        let (batcher, id) = (Batcher::start(connection.clone()), IDS.fetch_add(1, Ordering::Relaxed));
+        let link = Arc::new(Link { connection, batcher, id, replies: AtomicU64::new(0) });
         Ok(self.link.lock().insert(link).clone())
     }
 
-    /// Sends a command, and forgets the link if the failure is the link's.
     pub async fn send<T: FromRedisValue>(&self, link: &Link, command: &Cmd) -> RedisResult<T> {
+        self.exchange(link, command.query_async(&mut link.connection.clone())).await
+    }
+
+    /// Awaits a reply on `link`, and forgets the link if the failure is the link's.
+    pub async fn exchange<T>(&self, link: &Link, reply: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
         let replies_before = link.replies.load(Ordering::Relaxed);
-        let reply = command.query_async(&mut link.connection.clone()).await;
+        let reply = reply.await;
         let broken = match &reply {
             Ok(_) => false,
             // A link that answers others is only busy.

@@ -4,6 +4,7 @@
 //! primary or a Cluster, and [`Waiter`] adds the queue's timing.
 
 mod address;
+mod batch;
 mod bells;
 mod cluster;
 mod config;
@@ -11,6 +12,7 @@ mod direct;
 mod flight;
 mod key;
 mod link;
+mod markers;
 mod protocol;
 mod router;
 mod scripts;
@@ -23,9 +25,10 @@ pub use bells::Listener;
 pub use config::{Password, RedisConfig};
 pub use direct::Direct;
 pub use key::Key;
+pub use markers::{Belief, Markers};
 #[cfg(feature = "operator")]
 pub(crate) use protocol::less_drift;
-pub use protocol::{Ask, Confirmed, Occupant, Outcome, Place, Record, Reply, Request, Terms};
-pub use scripts::{Call, Context, Script};
+pub use protocol::{Ask, Confirmed, Occupant, Outcome, Place, Record, RecoveryWait, Reply, Request, Terms};
+pub use scripts::{Call, Context, SCRIPT};
 pub use store::{Store, Tenancy};
 pub use waiter::{Pace, Waiter};

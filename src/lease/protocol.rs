@@ -1,5 +1,6 @@
 //! What is asked of Redis, and what its replies mean. No I/O.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::grant::{Denial, Error, Grant, Holder, Moment, Owner, Renewal, Result, Token};
@@ -11,8 +12,24 @@ pub struct Terms {
     pub lease: Duration,
     /// The grant ends this long after it began.
     pub max_hold: Option<Duration>,
+    /// How long a Redis that may have forgotten grants nothing new.
+    pub recovery_wait: RecoveryWait,
+}
+
+/// The wait after a loss of data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecoveryWait {
     /// No shorter than any grant that may be in force.
-    pub recovery_wait: Duration,
+    pub span: Duration,
+    /// Unless it never changes: when looking it up began and ended. It holds only for losses that were known before.
+    pub looked_up: Option<(Moment, Moment)>,
+}
+
+impl RecoveryWait {
+    /// One that all users of a key agree on for good.
+    pub const fn fixed(span: Duration) -> Self {
+        Self { span, looked_up: None }
+    }
 }
 
 /// A place in the queue.
@@ -32,7 +49,7 @@ pub struct Ask {
     /// Who asks.
     pub owner: Owner,
     /// Stored with the lease, to say who holds it.
-    pub details: String,
+    pub details: Arc<str>,
     /// The times.
     pub terms: Terms,
     /// Where to wait if it is taken.
@@ -56,12 +73,12 @@ pub enum Request {
     /// Free a lease. Without a token: whatever the owner has, a lease or a place.
     Release { owner: Owner, token: Option<Token>, once: Option<String>, keep_for: Duration },
     /// Look, and change nothing but the marker.
-    Inspect { recovery_wait: Duration },
+    Inspect { recovery_wait: RecoveryWait },
 }
 
 impl Request {
     /// An inspection that only asks who is there.
-    pub const LOOK: Self = Self::Inspect { recovery_wait: Duration::ZERO };
+    pub const LOOK: Self = Self::Inspect { recovery_wait: RecoveryWait::fixed(Duration::ZERO) };
 
     /// The plain release of one grant.
     pub fn release(owner: Owner, token: Token) -> Self {
@@ -76,6 +93,23 @@ impl Request {
     /// Gives up a place in the queue, and never a lease: no grant has this token.
     pub fn leave_queue(place: Owner) -> Self {
         Self::release(place, Token(1))
+    }
+
+    /// The terms of a request that may grant or extend a lease.
+    pub fn terms(&self) -> Option<&Terms> {
+        match self {
+            Self::Acquire(Ask { terms, .. }) | Self::Renew { terms, .. } | Self::TakeBack { terms, .. } => Some(terms),
+            Self::Release { .. } | Self::Inspect { .. } => None,
+        }
+    }
+
+    /// The wait of a request that looks at the marker.
+    pub fn recovery_wait(&self) -> Option<RecoveryWait> {
+        match self {
+            Self::Acquire(Ask { terms, .. }) | Self::TakeBack { terms, .. } => Some(terms.recovery_wait),
+            Self::Inspect { recovery_wait } => Some(*recovery_wait),
+            Self::Renew { .. } | Self::Release { .. } => None,
+        }
     }
 }
 
@@ -109,7 +143,7 @@ impl Confirmed {
 
     /// The grant to tell a holder of. It never outlasts the wait after a loss of data.
     pub fn grant(&self, terms: &Terms, receipt: String) -> Grant {
-        let lease = terms.lease.min(terms.recovery_wait);
+        let lease = terms.lease.min(terms.recovery_wait.span);
         let valid_until = self.sent + less_drift(self.ttl.min(lease));
         Grant { token: self.token, valid_until, lease, last: self.ttl < lease, receipt }
     }

@@ -9,7 +9,7 @@ use super::address::Layout;
 use super::cluster::Cluster;
 use super::link::{Dialer, Link, Node, TIMEOUT};
 use super::sentinel::Sentinels;
-use super::{Call, Context, Key, RedisConfig, Reply, Request};
+use super::{Belief, Call, Context, Key, RedisConfig, Reply, Request, SCRIPT};
 use crate::grant::{Error, Moment, Result};
 
 pub(super) enum Router {
@@ -60,21 +60,28 @@ impl Router {
     }
 
     /// Follows redirections for a while, and sends the call once more if its connection or its primary went away.
-    pub async fn call(&self, key: &Key, request: &Request, trusted_until: u64) -> Result<Routed> {
+    pub async fn call(&self, key: &Key, request: &Request, belief: Belief) -> Result<Routed> {
         let give_up = Moment::now() + TIMEOUT;
         let mut resent = false;
         loop {
             let (node, term) = self.locate_with_term(key).await?;
             let link = node.link().await.inspect_err(|_| self.doubt())?;
             let cluster = if let Self::Cluster(cluster) = self { Some(&**cluster) } else { None };
-            let context = Context { cluster: cluster.map(Cluster::node_timeout), trusted_until, term };
-            let call = Call::new(key, request, context);
-            let mut reply = run(&node, &link, &call).await;
+            let context = Context { cluster: cluster.map(Cluster::node_timeout), belief, term };
+            let call = || Call::new(key, request, context);
+            // The keys of one script must share a Cluster's slot.
+            let mut reply = match cluster {
+                None => node.exchange(&link, link.batcher.call(call())).await,
+                Some(_) => Box::pin(run(&node, &link, call(), None)).await,
+            };
+            if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Server(ServerErrorKind::NoScript)) {
+                reply = Box::pin(run(&node, &link, call(), Some(SCRIPT))).await;
+            }
             if let (Some(cluster), Err(error)) = (cluster, &reply)
                 && let (Some("ASK"), Some((target, _slot))) = (error.code(), error.redirect_node())
                 && let Some(target) = node.address.redirected_to(target)
             {
-                reply = Box::pin(run_importing(&cluster.nodes.get(&target), &call)).await?;
+                reply = Box::pin(run_importing(&cluster.nodes.get(&target), call())).await?;
             }
             let error = match reply {
                 Ok(reply) if self.counts((&node, term), key, request, &reply).await? => {
@@ -105,7 +112,7 @@ impl Router {
     async fn counts(&self, (node, term): (&Node, u64), key: &Key, request: &Request, reply: &Reply) -> Result<bool> {
         match self {
             Self::Sentinel(sentinels) => Box::pin(sentinels.confirm(node, term)).await,
-            Self::Cluster(cluster) if reply.0 == "granted" && !matches!(request, Request::Renew { .. }) => {
+            Self::Cluster(cluster) if reply.0 == "granted" && needs_confirming(request, cluster.node_timeout()) => {
                 Box::pin(cluster.confirm(node, key.slot())).await
             }
             _ => Ok(true),
@@ -113,26 +120,27 @@ impl Router {
     }
 }
 
-async fn run(node: &Node, link: &Link, call: &Call) -> RedisResult<Reply> {
-    match node.send(link, &call.command(false)).await {
-        Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-            decode(node.send(link, &call.command(true)).await?)
-        }
-        reply => decode(reply?),
-    }
+/// A deposed Cluster primary may renew for one node time-out, which the next primary's wait allows for. That wait
+/// may not know of a lease that was lengthened within the same time.
+fn needs_confirming(request: &Request, node_timeout: Duration) -> bool {
+    let Request::Renew { terms, .. } = request else { return true };
+    terms.recovery_wait.looked_up.is_some_and(|(_, ended)| Moment::now() < ended + node_timeout + TIMEOUT)
 }
 
-fn decode(value: Value) -> RedisResult<Reply> {
-    let text: Vec<u8> = redis::from_redis_value(value)?;
-    Call::reply(&text).ok_or_else(|| (ErrorKind::UnexpectedReturnType, "the reply is not one of Holdfast's").into())
+fn only_reply(returned: RedisResult<Value>) -> RedisResult<Reply> {
+    Call::replies(returned).next().expect("they have no end")
+}
+
+/// Runs a call by itself.
+async fn run(node: &Node, link: &Link, call: Call, source: Option<&str>) -> RedisResult<Reply> {
+    let command = Call::command([&call].into_iter(), source);
+    node.exchange(link, async { only_reply(link.connection.clone().send_packed_command(&command).await) }).await
 }
 
 /// Runs a call on the node that its slot is moving to.
-async fn run_importing(node: &Arc<Node>, call: &Call) -> Result<RedisResult<Reply>> {
+async fn run_importing(node: &Arc<Node>, call: Call) -> Result<RedisResult<Reply>> {
     let mut pipeline = redis::pipe();
-    pipeline.cmd("ASKING").add_command(call.command(true));
-    let replies =
-        redis::aio::ConnectionLike::req_packed_commands(&mut node.link().await?.connection.clone(), &pipeline, 1, 1)
-            .await;
-    Ok(replies.and_then(|mut replies| decode(replies.pop().unwrap_or(Value::Nil).extract_error()?)))
+    pipeline.cmd("ASKING").add_command(Call::command([&call].into_iter(), Some(SCRIPT)));
+    let replies = node.link().await?.connection.clone().send_packed_commands(&pipeline, 1, 1).await;
+    Ok(only_reply(replies.map(|mut replies| replies.pop().unwrap_or(Value::Nil))))
 }

@@ -1,18 +1,16 @@
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::bells::Bells;
 use super::flight::Flight;
 use super::key::SLOTS;
 use super::link::TIMEOUT;
 use super::router::Router;
-use super::{Key, Listener, Outcome, RedisConfig, Request, Terms};
+use super::{Key, Listener, Markers, Outcome, RecoveryWait, RedisConfig, Request, Terms};
 use crate::grant::{Error, Moment, Owner, Result, Token};
 
 /// Carries requests to Redis. Calls that are made together travel together on one connection for each server.
@@ -23,10 +21,9 @@ struct Shared {
     config: RedisConfig,
     router: Router,
     bells: Arc<Bells>,
-    /// With `trust_new_redis`: when the first marker seen in each slot was made. A later one means a loss.
-    first_markers: Option<Mutex<HashMap<u16, u64>>>,
-    latest_marker: AtomicU64,
-    marking_slots: Flight<()>,
+    markers: Mutex<Markers>,
+    discoveries: watch::Sender<()>,
+    surveying: Flight<()>,
 }
 
 /// A grant that a holder wants extended or released.
@@ -67,9 +64,9 @@ impl Store {
         Ok(Self(Arc::new(Shared {
             router: Router::new(&config),
             bells: Arc::default(),
-            first_markers: config.trust_new_redis.then(Mutex::default),
-            latest_marker: AtomicU64::new(0),
-            marking_slots: Flight::default(),
+            markers: Mutex::new(Markers::new(config.trust_new_redis)),
+            discoveries: watch::Sender::new(()),
+            surveying: Flight::default(),
             config,
         })))
     }
@@ -84,35 +81,37 @@ impl Store {
         let outcome = self.call_once(key, request).await?;
         if self.0.router.is_cluster() && matches!(outcome, Outcome::Recovering { noticed: true, .. }) {
             // Waited for, since the program may be about to exit.
-            let marking = self.0.marking_slots.join(self.clone().mark_every_slot());
-            _ = Box::pin(tokio::time::timeout(TIMEOUT * 3, marking)).await;
+            Box::pin(self.survey()).await;
         }
         Ok(outcome)
     }
 
     async fn call_once(&self, key: &Key, request: &Request) -> Result<Outcome> {
-        let marker = || if self.0.router.is_cluster() { key.slot() } else { 0 };
-        let first_markers = self.0.first_markers.as_ref();
-        let trusted_until = first_markers.map_or(0, |seen| seen.lock().get(&marker()).copied().unwrap_or(1 << 53));
+        let slot = if self.0.router.is_cluster() { key.slot() } else { 0 };
+        let belief = self.0.markers.lock().belief(slot, request);
         let sent = Moment::now();
-        let routed = self.0.router.call(key, request, trusted_until).await?;
-        if let since @ 1.. = routed.reply.5 {
-            self.0.latest_marker.fetch_max(since, Ordering::Relaxed);
-            if let Some(seen) = first_markers {
-                seen.lock().entry(marker()).or_insert(since);
-            }
+        let routed = self.0.router.call(key, request, belief).await?;
+        let received = Moment::now();
+        if self.0.markers.lock().learn(slot, &routed.reply, received) {
+            self.0.discoveries.send_replace(());
         }
-        Ok(match (Outcome::read(&routed.reply, sent, Moment::now())?, request) {
+        Ok(match (Outcome::read(&routed.reply, sent, received)?, request) {
             (Outcome::Absent { .. }, Request::Release { once: None, .. }) if routed.resent => Outcome::Freed,
             (outcome, _) => outcome,
         })
     }
 
-    /// Starts the wait in all slots at once, or the first lock in each would have to sit it out anew.
-    async fn mark_every_slot(self) -> Result<()> {
-        let mark = async |slot| _ = self.call_once(&Key::probe(slot), &Request::LOOK).await;
-        futures::stream::iter(0..SLOTS).for_each_concurrent(256, mark).await;
-        Ok(())
+    /// Looks at every marker. On a Cluster that starts the wait in all slots at once, or the first lock in each would
+    /// have to sit it out anew.
+    pub async fn survey(&self) {
+        let store = self.clone();
+        let looks = async move {
+            let slots = if store.0.router.is_cluster() { SLOTS } else { 1 };
+            let look = async |slot| _ = store.call_once(&Key::probe(slot), &Request::LOOK).await;
+            futures::stream::iter(0..slots).for_each_concurrent(256, look).await;
+            Ok(())
+        };
+        _ = tokio::time::timeout(TIMEOUT * 3, self.0.surveying.join(looks)).await;
     }
 
     /// Extends a lease, taking it back if Redis has forgotten it.
@@ -143,12 +142,13 @@ impl Store {
     pub async fn probe(&self) -> Result<Outcome> {
         let key =
             if self.0.router.is_cluster() { Key::probe(fastrand::u16(..SLOTS)) } else { Key::private("", "", "") };
-        self.call(&key, &Request::Inspect { recovery_wait: self.0.config.recovery_wait.get() }).await
+        let recovery_wait = RecoveryWait::fixed(self.0.config.recovery_wait.get());
+        self.call(&key, &Request::Inspect { recovery_wait }).await
     }
 
-    /// Rises whenever a reply shows that Redis may have forgotten.
-    pub fn latest_marker(&self) -> u64 {
-        self.0.latest_marker.load(Ordering::Relaxed)
+    /// Signals each reply that shows a marker for the first time: Redis may have forgotten.
+    pub fn discoveries(&self) -> watch::Receiver<()> {
+        self.0.discoveries.subscribe()
     }
 
     /// A section of `INFO`, from one server.

@@ -10,7 +10,8 @@ use crate::gateway::wire::{Process, Reason, Refusal};
 use crate::gateway::{Caller, Directory, Handover, Policy};
 use crate::grant::Moment;
 use crate::lease::Record;
-use crate::resource::Mode;
+use crate::resource::Reason::LeaseNotRecorded;
+use crate::resource::{Mode, Verdict};
 
 /// The hand-over's target goes ahead of every pod's priority.
 const HEIR_PRIORITY: i8 = 100;
@@ -59,8 +60,10 @@ impl Directory for Replica {
             return Err(Reason::Forbidden.because(format!("the selector of {name} does not match pod {}", pod.name)));
         }
         let plan = world.plan(namespace, name, lock, Moment::now());
-        let Plan { key, terms } =
-            plan.map_err(|it| Reason::Forbidden.because(format!("{}: {}", it.reason, it.message)))?;
+        let Plan { key, terms } = plan.map_err(|Verdict { reason, message }| {
+            let refusal = if reason == LeaseNotRecorded { Reason::Unavailable } else { Reason::Forbidden };
+            refusal.because(format!("{reason}: {message}"))
+        })?;
         let handover = lock.handover.as_ref().map(|(wish, _)| {
             let can_take_it =
                 |(name, uid): &&(String, String)| namespace.same_pod(name, uid).is_some_and(|it| !it.terminating);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::api::{PATIENCE, as_holdfast, within};
+use super::bookkeeper::ledger_name;
 use super::observe::HEARTBEAT_NAMESPACE;
 use super::replica::Replica;
 use super::world::{ApiPod, Id};
@@ -93,11 +94,12 @@ pub async fn check_crd(client: &kube::Client) -> Finding {
 
 async fn check_rbac(replica: &Replica) -> Finding {
     let (own, name) = (Some(replica.settings.namespace.as_str()), replica.settings.name.as_str());
-    let state = format!("{name}-state");
+    let (state, ledger) = (format!("{name}-state"), ledger_name(name));
     let mut needs = vec![
         (Some(HEARTBEAT_NAMESPACE), "coordination.k8s.io", "leases", "", "list watch"),
         (own, "coordination.k8s.io", "leases", name, "get watch update"),
         (own, "", "secrets", &state, "watch update"),
+        (own, "", "configmaps", &ledger, "get update"),
     ];
     for scope in replica.scopes().take(MOST_LISTED) {
         needs.extend([

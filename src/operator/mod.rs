@@ -6,6 +6,7 @@ mod actor;
 mod admin;
 mod api;
 mod auth;
+mod bookkeeper;
 mod certificates;
 pub mod decide;
 mod directory;
@@ -105,6 +106,7 @@ async fn start(mut settings: Settings, client: kube::Client) -> Result<Arc<Repli
 
     tokio::spawn(redis_watch::run(replica.clone()));
     tokio::join!(observe::start(&replica), replica.tokens.start());
+    bookkeeper::start(&replica).await;
 
     let acceptor =
         axum_server::tls_rustls::RustlsAcceptor::new(tls.config).acceptor(axum_server::accept::NoDelayAcceptor);

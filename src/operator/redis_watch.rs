@@ -8,12 +8,12 @@ use super::replica::Replica;
 const INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn run(replica: Arc<Replica>) {
-    let mut before = None;
+    let (mut before, mut discoveries) = (None, replica.store.discoveries());
     loop {
         let reply = replica.metrics.time(replica.store.probe()).await;
         replica.metrics.redis_up.set(reply.is_ok().into());
-        let state = (reply.as_ref().err().map(std::mem::discriminant), replica.store.latest_marker());
-        if before.replace(state) != Some(state) {
+        let state = reply.as_ref().err().map(std::mem::discriminant);
+        if (before.replace(state) != Some(state)) | discoveries.borrow_and_update().has_changed() {
             match reply {
                 Err(error) => tracing::error!(%error, "cannot use Redis"),
                 Ok(crate::lease::Outcome::Recovering { .. }) => {
@@ -21,9 +21,7 @@ pub async fn run(replica: Arc<Replica>) {
                 }
                 Ok(_) => tracing::info!("Redis answers"),
             }
-            if let Some(actors) = &*replica.actors.read() {
-                actors.doubt();
-            }
+            replica.doubt_redis();
         }
         tokio::time::sleep(INTERVAL).await;
     }

@@ -1,6 +1,6 @@
 //! What the tasks of one operator process share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
@@ -13,7 +13,7 @@ use super::actor::Actors;
 use super::auth::Tokens;
 use super::metrics::Metrics;
 use super::secrets::State;
-use super::world::{Id, Name, Rules, World};
+use super::world::{Id, Ledger, Name, Rules, World};
 use crate::grant::Moment;
 use crate::lease::Store;
 
@@ -30,6 +30,8 @@ pub struct Replica {
     pub actors: RwLock<Option<Arc<Actors>>>,
     /// A lock was created, deleted or given another spec.
     pub locks_changed: Notify,
+    /// A lock has a lease that the ledger lacks.
+    pub entry_wanted: Notify,
     world: RwLock<World>,
     /// By namespace: the acquires that wait.
     listeners: Mutex<HashMap<Name, watch::Sender<()>>>,
@@ -49,6 +51,7 @@ impl Replica {
             metrics: Metrics::new(),
             actors: RwLock::default(),
             locks_changed: Notify::new(),
+            entry_wanted: Notify::new(),
             world: RwLock::new(World::new(rules)),
             listeners: Mutex::default(),
             settings,
@@ -99,7 +102,28 @@ impl Replica {
         if policy() != before {
             self.tell_listeners(&id.namespace);
             self.locks_changed.notify_one();
+            if self.world().lacks_entry(id, Moment::now()) {
+                self.entry_wanted.notify_one();
+            }
         }
+    }
+
+    pub fn change_ledger(&self, ledger: Result<Ledger, String>, began: Moment) {
+        let mut namespaces = BTreeSet::new();
+        self.apply(|world| {
+            let ids = world.set_ledger(ledger, began, Moment::now());
+            namespaces.extend(ids.iter().map(|id| id.namespace.clone()));
+            ids
+        });
+        namespaces.iter().for_each(|namespace| self.tell_listeners(namespace));
+    }
+
+    /// What Redis last said of any lock may no longer be true.
+    pub fn doubt_redis(&self) {
+        if let Some(actors) = &*self.actors.read() {
+            actors.doubt();
+        }
+        self.listeners.lock().values().for_each(|listeners| listeners.send_replace(()));
     }
 
     fn tell_listeners(&self, namespace: &str) {

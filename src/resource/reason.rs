@@ -17,6 +17,7 @@ pub enum Reason {
     InvalidSpec,
     KeyNotAllowed,
     LockRefNotFound,
+    LeaseNotRecorded,
     RedisUnreachable,
     RedisRecovering,
 }
@@ -31,7 +32,13 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            NodeHeartbeatStale | GrantNotDelivered | InvalidSpec | KeyNotAllowed | LockRefNotFound | RedisUnreachable
+            NodeHeartbeatStale
+                | GrantNotDelivered
+                | InvalidSpec
+                | KeyNotAllowed
+                | LockRefNotFound
+                | LeaseNotRecorded
+                | RedisUnreachable
         )
     }
 }

@@ -26,9 +26,6 @@ pub struct Status {
     /// While the lock waits for an expiry or for Redis to recover: when that ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_grant_at: Option<Time>,
-    /// The longest lease that may be in force, which is how long nothing is granted after Redis loses its data.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub longest_lease: Option<String>,
     /// Ready: the operator serves this lock, held or not. Held: a holder of this resource has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -80,9 +80,10 @@ async fn a_holder_works_on_with_its_token_through_each_kind_of_loss(mut redis: S
 async fn a_new_token_for_a_lease_that_outlived_a_loss_never_shortens_it(redis: Server) {
     let (store, key, owner) = (Store::new(trusting(&redis.url())).unwrap(), Key::new("job").unwrap(), Owner::random());
     let acquire = async |lease| loop {
-        let terms = Terms { lease: ms(lease), max_hold: None, recovery_wait: ms(50) };
+        let terms =
+            Terms { lease: ms(lease), max_hold: None, recovery_wait: holdfast::lease::RecoveryWait::fixed(ms(50)) };
         let place = Place { id: owner.clone(), patience: ms(0), priority: 0 };
-        let ask = Ask { owner: owner.clone(), details: String::new(), terms, place, once: None, announce: false };
+        let ask = Ask { owner: owner.clone(), details: "".into(), terms, place, once: None, announce: false };
         match store.call(&key, &Request::Acquire(ask)).await.unwrap() {
             Outcome::Granted(confirmed) => break confirmed.token(),
             _ => tokio::time::sleep(ms(20)).await,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdfast::operator::world::{ApiPod, Pod};
+use holdfast::operator::world::{ApiPod, Ledger, Pod};
 use holdfast::resource::DistributedLock;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,6 +30,8 @@ pub enum Object {
 #[derive(Default)]
 pub struct Api {
     pub objects: BTreeMap<(Kind, String), (Value, Object)>,
+    /// With its version.
+    pub ledger: (Ledger, u64),
     pub down_until: Duration,
     /// Admission control refuses the operator's patches of this kind until then.
     pub refusal: Option<(Kind, Duration)>,

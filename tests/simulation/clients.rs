@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use holdfast::grant::{Moment, Owner, Result};
-use holdfast::lease::{Ask, Key, Outcome, Pace, Place, Request, Tenancy, Terms};
+use holdfast::lease::{Ask, Key, Outcome, Pace, Place, RecoveryWait, Request, Tenancy, Terms};
 use holdfast::lock::{Cadence, Watchdog};
 use holdfast::operator::world::{Plan, Tenant};
 
@@ -57,37 +57,43 @@ impl Sim {
         self.clients[index].clock.read(self.time).moment
     }
 
-    /// `None` while it reaches no replica that knows the lock.
-    fn plan_for(&mut self, index: usize) -> Option<Plan> {
+    /// With the replica that serves it. `None` while it reaches none that knows the lock.
+    fn plan_for(&mut self, index: usize) -> Option<(Option<usize>, Plan)> {
         let Some((pod, _)) = self.clients[index].home else {
-            let terms = Terms { lease: Duration::from_secs(10), max_hold: None, recovery_wait: SHARED_WAIT };
-            return Some(Plan { key: Key::new(SHARED_KEY).unwrap().with_shared_counter(), terms });
+            let terms = Terms {
+                lease: Duration::from_secs(10),
+                max_hold: None,
+                recovery_wait: RecoveryWait::fixed(SHARED_WAIT),
+            };
+            return Some((None, Plan { key: Key::new(SHARED_KEY).unwrap().with_shared_counter(), terms }));
         };
-        let plans: Vec<_> = self.replicas.iter().filter_map(|replica| replica.plan(self.time)).collect();
+        let plan = |index: usize| Some((Some(index), self.replicas[index].plan(self.time)?));
+        let plans: Vec<_> = (0..self.replicas.len()).filter_map(plan).collect();
         self.rng.choice(plans).filter(|_| self.is_online(self.workers[pod].node))
     }
 
     fn call(
         &mut self,
-        index: usize,
+        (index, via): (usize, Option<usize>),
         key: &Key,
         request: Request,
         then: impl FnOnce(&mut Self, Result<Outcome>) + 'static,
     ) {
-        self.call_redis((format!("c{index}"), self.clients[index].clock), (key.clone(), request), then);
+        self.call_redis((format!("c{index}"), self.clients[index].clock, via), (key.clone(), request), then);
     }
 
     fn acquire(&mut self, index: usize) {
         if !self.lives(index) {
             return;
         }
-        let Some(Plan { key, terms }) = self.plan_for(index) else {
+        let Some((via, Plan { key, terms })) = self.plan_for(index) else {
             return self.after(RETRY, move |sim| sim.acquire(index));
         };
         let (Client { owner, details, clock, .. }, pace) = (&self.clients[index], Pace::new(terms.lease));
         let (clock, place) = (*clock, Place { id: owner.clone(), patience: pace.patience(), priority: 0 });
-        let ask = Ask { owner: owner.clone(), details: details.clone(), terms, place, once: None, announce: false };
-        self.call(index, &key, Request::Acquire(ask), move |sim, reply| {
+        let ask =
+            Ask { owner: owner.clone(), details: details.as_str().into(), terms, place, once: None, announce: false };
+        self.call((index, via), &key, Request::Acquire(ask), move |sim, reply| {
             let now = sim.moment(index);
             if let Ok(Outcome::Granted(confirmed)) = reply {
                 let grant = confirmed.grant(&terms, String::new());
@@ -109,12 +115,12 @@ impl Sim {
             return self
                 .after(clock.until(watchdog.next_renewal().min(done), self.time), move |sim| sim.keep(index, done));
         }
-        let Some(Plan { key, terms }) = plan else { return self.after(RETRY, move |sim| sim.keep(index, done)) };
+        let Some((via, Plan { key, terms })) = plan else { return self.after(RETRY, move |sim| sim.keep(index, done)) };
         let token = watchdog.grant().token;
         if now >= done || !watchdog.is_held(now) {
             let release = Request::release(owner.clone(), token);
             (self.clients[index].watchdog, self.clients[index].owner) = (None, self.new_owner(index));
-            return self.call(index, &key, release, move |sim, _| sim.acquire(index));
+            return self.call((index, via), &key, release, move |sim, _| sim.acquire(index));
         }
         let tenancy = Tenancy { key: &key, owner, token, terms, take_back_as: Some(details) };
         let (renewal, take_back) = (tenancy.renewal(None), tenancy.take_back(None));
@@ -123,8 +129,8 @@ impl Sim {
             sim.clients[index].watchdog.as_mut().unwrap().answered(renewal, now);
             sim.keep(index, done);
         };
-        self.call(index, &key.clone(), renewal, move |sim, reply| match (reply, take_back) {
-            (Ok(Outcome::Absent { .. }), Some(request)) => sim.call(index, &key, request, answered),
+        self.call((index, via), &key.clone(), renewal, move |sim, reply| match (reply, take_back) {
+            (Ok(Outcome::Absent { .. }), Some(request)) => sim.call((index, via), &key, request, answered),
             (reply, _) => answered(sim, reply),
         });
     }

@@ -1,13 +1,14 @@
-//! Holds the model to the real scripts, on a real Redis.
+//! Holds the model to the real script, on a real Redis.
 //!
-//! The scripts read a virtual `TIME`, and each key's real time to live is cut as that moves on. Spans are multiples of
+//! The script reads a virtual `TIME`, and each key's real time to live is cut as that moves on. Spans are multiples of
 //! 100 s, so the real time that a case takes shifts no expiry past a call.
 
 use std::time::{Duration, Instant};
 
 use holdfast::grant::{Owner, Token};
-use holdfast::lease::{Ask, Call, Context, Key, Place, Reply, Request, Terms};
+use holdfast::lease::{Ask, Belief, Call, Context, Key, Place, RecoveryWait, Request, SCRIPT, Terms};
 use proptest::prelude::*;
+use redis::ConnectionLike;
 
 use crate::model::Model;
 use crate::redis::{Flavour, Server};
@@ -40,19 +41,28 @@ enum Op {
     Flush,
     Replicate,
     FailOver,
-    Call { verb: u8, owner: u8, grant: usize, terms: Terms, patience: u32, priority: i8 },
+    /// Later calls name the present marker, or none.
+    LookUp(bool),
+    Call {
+        verb: u8,
+        owner: u8,
+        grant: usize,
+        terms: Terms,
+        patience: u32,
+        priority: i8,
+    },
 }
 
 fn op() -> impl Strategy<Value = Op> {
     let terms = (1..4u32, prop::option::weighted(0.3, 1..4u32), 0..3u32).prop_map(|(lease, max_hold, wait)| Terms {
         lease: UNIT * lease,
         max_hold: max_hold.map(|count| UNIT * count),
-        recovery_wait: UNIT * wait,
+        recovery_wait: RecoveryWait::fixed(UNIT * wait),
     });
     let call = (0..11u8, 0..3u8, 0..3usize, terms, 0..3u32, -1..2i8).prop_map(
         |(verb, owner, grant, terms, patience, priority)| Op::Call { verb, owner, grant, terms, patience, priority },
     );
-    prop_oneof![4 => (1..3u32).prop_map(Op::Pass), 1 => Just(Op::Flush), 2 => Just(Op::Replicate), 1 => Just(Op::FailOver), 24 => call]
+    prop_oneof![4 => (1..3u32).prop_map(Op::Pass), 1 => Just(Op::Flush), 2 => Just(Op::Replicate), 1 => Just(Op::FailOver), 2 => any::<bool>().prop_map(Op::LookUp), 24 => call]
 }
 
 /// Calls that name a token mostly name one of the latest grants.
@@ -71,7 +81,7 @@ fn request(op: &Op, grants: &[(Owner, Token)]) -> Request {
         _ => {
             let id = if verb == 7 { Owner::joined("place", "shared") } else { asker.clone() };
             let place = Place { id, patience: UNIT * patience, priority };
-            Request::Acquire(Ask { owner: asker, details, terms, place, once: None, announce: true })
+            Request::Acquire(Ask { owner: asker, details: details.into(), terms, place, once: None, announce: true })
         }
     }
 }
@@ -79,6 +89,7 @@ fn request(op: &Op, grants: &[(Owner, Token)]) -> Request {
 fn assert_agree(server: &Server, ops: &[Op]) {
     let (key, started, connection) = (Key::new("job").unwrap(), Instant::now(), &mut server.connection().unwrap());
     let (mut model, mut replica, mut now, mut grants) = (Model::default(), Model::default(), 1u64 << 50, Vec::new());
+    let (mut belief, mut marker) = (Belief::default(), 0);
     server.run("FLUSHALL");
     for op in ops {
         now += 1000;
@@ -99,13 +110,14 @@ fn assert_agree(server: &Server, ops: &[Op]) {
                 (model, replica) = (replica.with_new_replication_id(), model.with_new_replication_id());
                 ["SWAPDB 0 1", "DEBUG CHANGE-REPL-ID"].into_iter().for_each(|command| server.run(command));
             }
+            Op::LookUp(named) => belief.marker = if *named { marker } else { 0 },
             Op::Call { .. } => {
                 let request = request(op, &grants);
-                let Call { script, keys, args } = Call::new(&key, &request, Context::default());
-                let source = format!("{VIRTUAL_TIME}{}", script.source);
-                let text: Vec<u8> =
-                    redis::cmd("EVAL").arg((source, keys.len(), keys, args, now)).query(connection).unwrap();
-                let (real, modelled): (Reply, Reply) = (Call::reply(&text).unwrap(), model.call(&key, &request, now));
+                let call = Call::new(&key, &request, Context { belief, ..Context::default() });
+                let mut command = Call::command([&call].into_iter(), Some(&format!("{VIRTUAL_TIME}{SCRIPT}")));
+                let real = Call::replies(connection.req_command(command.arg(now))).next().unwrap().unwrap();
+                let modelled = model.call(&key, &request, belief, now);
+                marker = marker.max(modelled.5);
                 let leeway = if real.0 == "held" { started.elapsed().as_millis() as u64 + ops.len() as u64 } else { 0 };
                 let millis = if real.2.abs_diff(modelled.2) <= leeway { modelled.2 } else { real.2 };
                 assert_eq!((real.0, real.1, millis, real.3, real.4, real.5), modelled, "{request:?}");
@@ -118,7 +130,7 @@ fn assert_agree(server: &Server, ops: &[Op]) {
 }
 
 #[test]
-fn the_model_replies_as_the_scripts_do() {
+fn the_model_replies_as_the_script_does() {
     let server = Server::start_with(Flavour::Redis8, "enable-debug-command yes");
     let rng_seed = prop::test_runner::RngSeed::Fixed(1);
     let config = ProptestConfig { rng_seed, failure_persistence: None, ..ProptestConfig::default() };

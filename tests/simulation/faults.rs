@@ -94,26 +94,11 @@ const FAULTS: &[(&str, Fault)] = &[
     }),
 ];
 
-// Holdfast assumes that these three do not meet; see docs/guarantees.md. Any two of them may.
-const LOSSES: [&str; 2] = ["Redis is flushed", "Redis fails over to a stale replica"];
-const LEASE_CHANGES: [&str; 2] = ["the lease changes", "somebody runs hold"];
-const HIDE_A_CHANGE: [&str; 4] = [
-    "a watch goes silent",
-    "the API server is down",
-    "status writes are refused",
-    "the lock is deleted and created again",
-];
-
 impl Sim {
     /// Each history has its own few kinds of fault, so that rare combinations of them come often.
     pub fn start_faults(&mut self) {
         let (count, gap) = (self.rng.usize(1..=8), [3_000, 10_000, 25_000][self.rng.usize(..3)]);
-        let mut kinds = self.rng.choose_multiple(FAULTS, count);
-        let has = |names: [&str; 2]| kinds.iter().any(|(name, _)| names.contains(name));
-        if has(LOSSES) && has(LEASE_CHANGES) {
-            kinds.retain(|(name, _)| !HIDE_A_CHANGE.contains(name));
-            self.turbulence = 0.0;
-        }
+        let kinds = self.rng.choose_multiple(FAULTS, count);
         self.after(Duration::from_secs(20), move |sim| sim.strike(kinds, gap));
     }
 

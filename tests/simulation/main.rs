@@ -9,6 +9,7 @@ mod clock;
 mod conformance;
 mod faults;
 mod hold;
+mod ledger;
 mod model;
 mod nodes;
 #[path = "../support/redis.rs"]

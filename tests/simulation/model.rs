@@ -1,10 +1,9 @@
-//! The Lua scripts in Rust, without once IDs, minimum holds or shared counters. `conformance` holds it to them.
+//! The Lua script in Rust, without once IDs, minimum holds or shared counters. `conformance` holds the two together.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use holdfast::grant::{Owner, Token, millis};
-use holdfast::lease::{Ask, Key, Reply, Request, Terms};
+use holdfast::grant::{Lease as Limits, Owner, Token, millis};
+use holdfast::lease::{Ask, Belief, Key, RecoveryWait, Reply, Request, Terms};
 
 #[derive(Clone, Debug)]
 struct Lease {
@@ -79,7 +78,7 @@ impl Lock {
             None if reissue || is_next => {
                 *last_token = now.max(*last_token + 1);
                 let ends = self.lease.as_ref().map_or(0, |promised| promised.ends);
-                let (owner, details) = (ask.owner.clone(), ask.details.clone());
+                let (owner, details) = (ask.owner.clone(), ask.details.to_string());
                 Some(self.lease.insert(Lease { token: *last_token, owner, details, ends }).token)
             }
             token => token,
@@ -112,13 +111,14 @@ impl Model {
         Self { since: None, ..self }
     }
 
-    pub fn call(&mut self, key: &Key, request: &Request, now: u64) -> Reply {
+    pub fn call(&mut self, key: &Key, request: &Request, belief: Belief, now: u64) -> Reply {
         let Self { locks, since, last_token } = self;
         let lock = locks.entry(key.clone()).or_default();
         lock.lease.take_if(|lease| lease.ends < now / 1000);
         lock.queue.retain(|waiter| waiter.deadline > now);
-        let mut marker = |wait: Duration| {
+        let mut marker = |wait: RecoveryWait| {
             let since = *since.get_or_insert(now);
+            let wait = if [0, since].contains(&belief.marker) { wait.span } else { Limits::LONGEST };
             (since, since + millis(wait) * 1000)
         };
         match request {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use holdfast::lease::Key;
+use holdfast::lease::{Key, Markers};
 use holdfast::operator::decide::{Machine, Step};
 use holdfast::operator::world::{Id, Now, Plan, Rules, Source, World};
 use holdfast::resource::HANDOVER;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Kind, NAMESPACE, Object};
 use crate::clock::Clock;
+use crate::ledger::Bookkeeper;
 use crate::sim::{LOCK, SHARED_WAIT, Sim};
 
 pub const CLUSTER: &str = "east";
@@ -19,6 +20,8 @@ pub const CLUSTER: &str = "east";
 struct Actor {
     machine: Machine,
     busy: bool,
+    /// Passed on before the next step, and so after the reply to a call that is under way.
+    doubted: bool,
     /// Tells the latest timer from earlier ones.
     turn: u64,
 }
@@ -29,7 +32,9 @@ pub struct Replica {
     pub world: World,
     /// By kind: no event arrives before then.
     pub watches: [Duration; 3],
-    clock: Clock,
+    pub markers: Markers,
+    pub bookkeeper: Bookkeeper,
+    pub clock: Clock,
     actors: BTreeMap<Id, Actor>,
 }
 
@@ -88,7 +93,8 @@ impl Sim {
         let allowed_keys = vec!["*=shared/".parse().unwrap()];
         let world = World::new(Rules { cluster: CLUSTER.into(), allowed_keys, recovery_wait: SHARED_WAIT });
         let (index, clock) = (self.replicas.len(), Clock::random(&mut self.rng));
-        let mut replica = Replica { alive: true, world, watches: [self.time; 3], clock, actors: BTreeMap::new() };
+        let (markers, bookkeeper, actors) = (Markers::new(false), Bookkeeper::default(), BTreeMap::new());
+        let mut replica = Replica { alive: true, world, watches: [self.time; 3], markers, bookkeeper, clock, actors };
         for ((_, name), (_, object)) in &self.api.objects {
             replica.put(name, object.clone(), Source::List, clock.read(self.time));
         }
@@ -100,7 +106,7 @@ impl Sim {
 
     /// As the replica's probe of Redis does when that has changed.
     pub fn doubt(&mut self, index: usize) {
-        self.replicas[index].actors.values_mut().for_each(|actor| actor.machine.doubt());
+        self.replicas[index].actors.values_mut().for_each(|actor| actor.doubted = true);
         self.wake(index, self.replicas[index].actors.keys().cloned().collect());
     }
 
@@ -141,8 +147,11 @@ impl Sim {
         }
     }
 
-    fn wake(&mut self, index: usize, ids: Vec<Id>) {
+    pub fn wake(&mut self, index: usize, ids: Vec<Id>) {
         for id in ids {
+            if self.replicas[index].world.lacks_entry(&id, self.replicas[index].clock.read(self.time).moment) {
+                self.keep_ledger(index);
+            }
             if !self.replicas[index].actors.entry(id.clone()).or_default().busy {
                 self.step(Task(index, id));
             }
@@ -152,6 +161,9 @@ impl Sim {
     fn step(&mut self, task: Task) {
         let Replica { alive: true, world, clock, actors, .. } = &mut self.replicas[task.0] else { return };
         let (actor, clock, lock) = (actors.get_mut(&task.1).unwrap(), *clock, task.1.name.clone());
+        if std::mem::take(&mut actor.doubted) {
+            actor.machine.doubt();
+        }
         let step = actor.machine.next(world, &task.1, clock.read(self.time));
         actor.machine.notices.clear();
         (actor.turn, actor.busy) = (actor.turn + 1, !matches!(step, Step::Wait(_) | Step::Done));
@@ -165,7 +177,7 @@ impl Sim {
             }),
             Step::Redis(call) => {
                 let (caller, message) = (format!("r{}", task.0), (call.key.clone(), call.request.clone()));
-                self.call_redis((caller, clock), message, move |sim, reply| {
+                self.call_redis((caller, clock, Some(task.0)), message, move |sim, reply| {
                     sim.resume(task, |machine, now| machine.redis_replied(&call, reply, now));
                 });
             }

@@ -172,15 +172,16 @@ impl Sim {
 
     pub fn call_redis(
         &mut self,
-        (caller, clock): (String, Clock),
+        (caller, clock, replica): (String, Clock, Option<usize>),
         (key, request): (Key, Request),
         answer: impl FnOnce(&mut Self, Result<Outcome>) + 'static,
     ) {
         let sent = clock.read(self.time).moment;
+        let belief = replica.map(|index| self.replicas[index].markers.belief(0, &request)).unwrap_or_default();
         let serve = move |sim: &mut Self| {
             (sim.time >= sim.redis.down_until).then_some(())?;
             let now = EPOCH * 1_000_000 + sim.time.as_micros() as i64 + sim.redis.skew_micros;
-            let reply = sim.redis.primary.call(&key, &request, now.unsigned_abs());
+            let reply = sim.redis.primary.call(&key, &request, belief, now.unsigned_abs());
             sim.say(|_| {
                 format!("{caller} -> Redis: {} on {key} = {} {} {} ms", brief(&request), reply.0, reply.1, reply.2)
             });
@@ -190,6 +191,9 @@ impl Sim {
             Some(reply)
         };
         self.exchange(serve, move |sim, reply| {
+            if let (Some(index), Some(reply)) = (replica, &reply) {
+                sim.learn_marker(index, reply);
+            }
             let reply = reply.ok_or_else(|| Error::Unavailable("no reply".into()));
             answer(sim, reply.and_then(|reply| Outcome::read(&reply, sent, clock.read(sim.time).moment)));
         });

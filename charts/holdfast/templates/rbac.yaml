@@ -67,6 +67,10 @@ subjects:
   resources: [secrets]
   resourceNames: [{{ $name }}-state{{ if include "holdfast.ownRedis" . }}, {{ $name }}-redis{{ end }}]
   verbs: [get, list, watch, update]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $name }}-ledger]
+  verbs: [get, update]
 {{- end -}}
 
 apiVersion: v1

@@ -12,6 +12,11 @@ kind: Secret
 metadata:
   {{- include "holdfast.metadata" (list . "-state") | nindent 2 }}
 type: Opaque
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "holdfast.metadata" (list . "-ledger") | nindent 2 }}
 {{- if include "holdfast.ownRedis" . }}
 ---
 apiVersion: v1

@@ -200,7 +200,7 @@ impl Leases {
 fn acquire(offer: &Offer, patience: Duration, scene: Scene<'_>) -> Request {
     Request::Acquire(Ask {
         owner: offer.claimant.owner(scene.lock),
-        details: scene.details(&offer.claimant),
+        details: scene.details(&offer.claimant).into(),
         terms: Terms { lease: offer.ttl, ..scene.plan.terms },
         place: Place { id: place(scene.lock), patience, priority: 0 },
         once: None,

@@ -29,6 +29,7 @@ use strays::Strays;
 use super::world::{Id, Lock, Namespace, Now, Plan, Pod, Pulse, World};
 use crate::grant::{Error, Lease, Moment, Result, Token};
 use crate::lease::{Key, Outcome, Request};
+use crate::resource::{Mode, Reason};
 
 const SLOWEST_REDIS_RETRY: Duration = Duration::from_secs(1);
 /// One failed call is no outage.
@@ -99,6 +100,8 @@ impl Machine {
                 self.leases.seats.resize_with(lock.permits() as usize, Seat::default);
                 self.serve(Scene { world, namespace, name, lock, plan: &plan, now }, since, alarm)
             }
+            // That takes a moment, and is not worth a word in the status.
+            (_, Some(Err(verdict))) if verdict.reason == Reason::LeaseNotRecorded && world.keeps_ledger() => None,
             (lock, plan) => {
                 self.leases.doubt();
                 let mark = self.marks.next((namespace, name), &[], |pod| grant_over(pod, name, world, now), alarm);
@@ -126,7 +129,7 @@ impl Machine {
             Some(note) if self.strays.over.contains(&note.token) => Moment::BOOT,
             Some(note) if certain && !strays::is_backed(&Claimant::pod(pod), note.token, leases, scene) => Moment::BOOT,
             // The pod may be working on a lease that this reconciler has not been able to see.
-            None if scene.is_request() && !certain => since + scene.plan.terms.recovery_wait,
+            None if scene.is_request() && !certain => since + scene.plan.terms.recovery_wait.span,
             _ => grant_over(pod, scene.name, scene.world, scene.now),
         };
         let bearers = picture::bearers(leases, scene);
@@ -277,7 +280,7 @@ impl Machine {
     /// The keys whose messages matter.
     pub fn keys_to_hear(&self) -> Vec<Key> {
         let Some((lock, plan, _)) = &self.served else { return Vec::new() };
-        let is_request = lock.spec.mode == crate::resource::Mode::Request;
+        let is_request = lock.spec.mode == Mode::Request;
         let matters = |(seat, _): &(&Seat, u32)| is_request || seat.occupant.is_some() || seat.in_queue;
         self.leases.seats.iter().zip(0..).filter(matters).map(|(_, index)| plan.key.permit(index)).collect()
     }

@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 use super::alarm::Alarm;
 use super::marks::Backoff;
 use super::picture::{Picture, whole_second};
-use crate::grant::{Bucket, Moment, Token, show_duration};
+use crate::grant::{Bucket, Moment, Token};
 use crate::operator::world::{Lock, Now};
 use crate::resource::{Condition, HELD, Holding, MOST_PERMITS, Mode, READY, Reason, Status, Verdict};
 
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
+/// `nextGrantAt` is not rewritten for a change of this many seconds.
+const NEXT_GRANT_JITTER: u64 = 2;
 
 /// What a write changes at most, which sets how often such a write is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +32,9 @@ impl Change {
             }
             status
         };
+        let seconds = |status: &Status| status.next_grant_at.as_ref().map_or(0, |time| time.0.as_second());
         match [Self::Waiting, Self::Expiry].into_iter().find(|change| without(old, *change) == without(new, *change)) {
+            Some(Self::Waiting) if seconds(old).abs_diff(seconds(new)) > NEXT_GRANT_JITTER => Some(Self::State),
             Some(Self::Waiting) if old.waiting == new.waiting => None,
             found => found.or(Some(Self::State)),
         }
@@ -87,8 +91,6 @@ impl Report {
 pub struct Reports {
     buckets: [Bucket; 3],
     backoff: Backoff,
-    /// The spec's lease, and since when it has been that.
-    lease: (Duration, Moment),
     /// Grants that were released since the last write. Any other that leaves the status has expired.
     pub released: Vec<Token>,
     /// Grants that have left the status, and whose end is still waited for.
@@ -97,13 +99,7 @@ pub struct Reports {
 
 impl Reports {
     pub fn next(&mut self, lock: &Lock, picture: &Picture, now: Now, alarm: &mut Alarm) -> Option<Report> {
-        if self.lease.0 != lock.lease() {
-            self.lease = (lock.lease(), now.moment);
-        }
-        let longer_may_be_in_force =
-            lock.longest_lease() > lock.lease() && !alarm.is_due(lock.grants_over(self.lease.1));
-        let longest_lease = if longer_may_be_in_force { lock.longest_lease() } else { lock.lease() };
-        let status = status(lock, picture, longest_lease, now);
+        let status = status(lock, picture, now);
         let change = Change::between(&lock.status, &status)?;
         let (spacing, burst) = change.spacing_and_burst();
         alarm.is_due(self.buckets[change as usize].free_at(spacing, burst).max(self.backoff.retry_at)).then(|| Report {
@@ -177,7 +173,7 @@ impl Reports {
     }
 }
 
-fn status(lock: &Lock, picture: &Picture, longest_lease: Duration, now: Now) -> Status {
+fn status(lock: &Lock, picture: &Picture, now: Now) -> Status {
     let old = &lock.status;
     let condition = |kind: &str, verdict: &Verdict| {
         let status = if matches!(verdict.reason, Reason::Serving | Reason::Granted) { "True" } else { "False" };
@@ -203,7 +199,6 @@ fn status(lock: &Lock, picture: &Picture, longest_lease: Duration, now: Now) -> 
         transitions: Some(old.transitions.unwrap_or_default().saturating_add(new_grants as i64)),
         waiting: Some(picture.waiting as i64),
         next_grant_at: picture.next_grant.map(|moment| whole_second(now.wall_at(moment + Duration::from_secs(1)))),
-        longest_lease: (!longest_lease.is_zero()).then(|| show_duration(longest_lease)),
         conditions: vec![condition(READY, &picture.ready), condition(HELD, &picture.held)],
     }
 }

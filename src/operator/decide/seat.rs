@@ -133,14 +133,14 @@ impl Seat {
             (Request::Acquire(ask), outcome, offer) => {
                 self.in_queue = !ask.place.patience.is_zero();
                 let ask_at = Pace::new(ask.terms.lease).next_try(&outcome, now.moment);
-                self.see(outcome, call, ask.terms.recovery_wait, lock, now.moment);
+                self.see(outcome, call, ask.terms.recovery_wait.span, lock, now.moment);
                 self.ask_at = ask_at;
                 if let (Some(tenure), Some(offer)) = (&mut self.tenure, offer) {
                     tenure.renewed = (tenure.claimant == offer.claimant).then_some((offer.beat, call.decided));
                 }
             }
             (Request::Inspect { recovery_wait }, outcome, _) => {
-                self.see(outcome, call, *recovery_wait, lock, now.moment);
+                self.see(outcome, call, recovery_wait.span, lock, now.moment);
                 if self.occupant.is_none() {
                     self.ask_at = Moment::BOOT;
                 }

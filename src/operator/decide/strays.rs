@@ -38,7 +38,7 @@ impl Strays {
             let (claimant, left) = (Claimant::pod(pod), time_until(note.expiry, scene.world, pod, scene.now));
             let is_new = !self.found.iter().any(|it| it.claimant == claimant && it.token == note.token);
             if is_new && !left.is_zero() && !pod.is_dead() && !is_backed(&claimant, note.token, leases, scene) {
-                let until = scene.now.moment + left.min(scene.plan.terms.recovery_wait);
+                let until = scene.now.moment + left.min(scene.plan.terms.recovery_wait.span);
                 self.found.push(Stray { claimant, token: note.token, until });
             }
         }

@@ -6,9 +6,6 @@ use super::{Beat, Now};
 use crate::grant::{Lease, Moment, Result, parse_duration};
 use crate::resource::{DistributedLock, FINISHED, HANDOVER, HEARTBEAT, HandoverWish, MOST_PERMITS, Spec, Status};
 
-/// Covers a replica that learns of a change late.
-const SLACK: Duration = Duration::from_secs(15);
-
 #[derive(Clone, Debug)]
 pub struct Lock {
     pub uid: String,
@@ -60,17 +57,6 @@ impl Lock {
 
     pub fn lease(&self) -> Duration {
         self.times.as_ref().map_or(Duration::ZERO, |(lease, _)| *lease)
-    }
-
-    /// The spec's lease, or an earlier and longer one that the status still records.
-    pub fn longest_lease(&self) -> Duration {
-        let recorded = self.status.longest_lease.as_deref().and_then(|text| text.parse::<Lease>().ok());
-        self.lease().max(recorded.map_or(Duration::ZERO, Lease::get))
-    }
-
-    /// When all that was granted before `moment` is over.
-    pub fn grants_over(&self, moment: Moment) -> Moment {
-        moment + self.longest_lease() + SLACK
     }
 
     pub fn is_suspended(&self) -> bool {

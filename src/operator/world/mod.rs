@@ -1,6 +1,7 @@
 //! What one replica knows of the cluster. It may be stale, and no promise depends on its being fresh. No I/O.
 
 mod beat;
+mod ledger;
 mod lock;
 mod namespace;
 mod plan;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 
 pub use beat::{Beat, FRESH, Now};
 use jiff::Timestamp;
+pub use ledger::Ledger;
+use ledger::{Entry, LedgerCopy};
 pub use lock::{Lock, Pulse};
 pub use namespace::{Name, Namespace, POD_MEMORY};
 pub use plan::{AllowedKey, Plan, Rules};
@@ -76,6 +79,7 @@ impl Source {
 #[derive(Debug, Default)]
 pub struct World {
     pub rules: Rules,
+    ledger: LedgerCopy,
     namespaces: BTreeMap<Name, Namespace>,
     beats: BTreeMap<Name, Beat>,
     /// By node and namespace.
@@ -112,7 +116,36 @@ impl World {
     }
 
     pub fn plan(&self, namespace: &Namespace, name: &str, lock: &Lock, now: Moment) -> Result<Plan, Verdict> {
-        self.rules.plan(namespace, name, lock, now)
+        self.rules.plan(namespace, name, lock, &self.ledger, now)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&Namespace, &Name, Entry<'_>)> {
+        self.namespaces().flat_map(|it| it.locks().filter_map(move |(name, _)| Some((it, name, it.entry(name)?))))
+    }
+
+    pub fn lacks_entry(&self, id: &Id, now: Moment) -> bool {
+        let entry = self.namespace(&id.namespace).and_then(|it| it.entry(&id.name));
+        entry.is_some_and(|entry| self.ledger.lacks(&entry, now))
+    }
+
+    /// `stored`, with the lease of every lock.
+    pub fn amend_ledger(&self, stored: &Ledger, now: Moment) -> Ledger {
+        self.ledger.amend(stored, self.entries().map(|(.., entry)| entry), now)
+    }
+
+    /// Takes the ledger as it was stored at some moment since `began`, or why it could not be had.
+    pub fn set_ledger(&mut self, ledger: Result<Ledger, String>, began: Moment, now: Moment) -> Vec<Id> {
+        let lacking = self.entries().filter(|(.., entry)| self.ledger.lacks(entry, now));
+        let concerned = lacking.map(|(namespace, name, _)| namespace.id(name)).collect();
+        match ledger {
+            Ok(ledger) => self.ledger.adopt(ledger, began, now),
+            Err(failure) => self.ledger.failure = Some(failure),
+        }
+        concerned
+    }
+
+    pub fn keeps_ledger(&self) -> bool {
+        self.ledger.failure.is_none()
     }
 
     /// Whether the death of a lease's holder is proven.

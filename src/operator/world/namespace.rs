@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Id, Lock, Pod};
+use super::{Entry, Id, Lock, Pod};
 use crate::grant::Moment;
 
 /// How long a deleted pod is remembered, for its proof of death and to refuse its token.
 pub const POD_MEMORY: Duration = Duration::from_secs(150);
+/// And a deleted lock, for the release that its deletion may stand for.
+const LOCK_MEMORY: Duration = Duration::from_secs(30);
 
 pub type Name = Arc<str>;
 
@@ -18,8 +20,8 @@ pub struct Namespace {
     locks: BTreeMap<Name, Arc<Lock>>,
     /// By the name of a lock: those that contend for it through `lockRef`.
     referrers: BTreeMap<String, BTreeSet<Name>>,
-    /// By the name that gives the key: changed or deleted locks, until their grants are over.
-    former_locks: BTreeMap<String, Vec<(Arc<Lock>, Moment)>>,
+    /// By UID.
+    former_locks: BTreeMap<String, (Arc<Lock>, Moment)>,
     /// With the locks that each is a member of.
     pods: BTreeMap<Name, (Arc<Pod>, Box<[Name]>)>,
     /// By lock, present or not: the pods that it selects or has marked.
@@ -63,7 +65,7 @@ impl Namespace {
 
     /// The last state of a lock that was deleted lately.
     pub fn former_lock(&self, uid: &str) -> Option<&Lock> {
-        self.former_locks.values().flatten().rev().map(|(lock, _)| &**lock).find(|lock| lock.uid == uid)
+        self.former_locks.get(uid).map(|(lock, _)| &**lock)
     }
 
     /// Every name that needs looking after: locks, and marks that deleted ones left.
@@ -101,11 +103,10 @@ impl Namespace {
         self.referrers.get(lock).into_iter().flatten()
     }
 
-    /// The longest lease that may be in force on the private key of `root`.
-    pub(super) fn longest_lease(&self, root: &str, now: Moment) -> Duration {
-        let present = self.referrers(root).map(|name| &**name).chain([root]).filter_map(|name| self.lock(name));
-        let former = self.former_locks.get(root).into_iter().flatten().filter(|(_, until)| now < *until);
-        present.chain(former.map(|(lock, _)| lock)).map(|lock| lock.longest_lease()).max().unwrap_or_default()
+    /// What the ledger must have before this lock is granted, unless its key is shared.
+    pub(super) fn entry(&self, name: &str) -> Option<Entry<'_>> {
+        let (name, lock) = self.locks.get_key_value(name).filter(|(_, lock)| lock.spec.key.is_none())?;
+        Some(Entry { namespace: &self.name, lock: lock.spec.lock_ref.as_deref().unwrap_or(name), lease: lock.lease() })
     }
 
     /// Adds, replaces or removes a lock.
@@ -117,8 +118,8 @@ impl Namespace {
         if let Some(old) = &old {
             let root = old.spec.lock_ref.as_deref().unwrap_or(name);
             unlist(&mut self.referrers, root, name);
-            if lock.as_ref().is_none_or(|new| new.uid != old.uid || new.lease() < old.lease()) {
-                self.former_locks.entry(root.into()).or_default().push((old.clone(), old.grants_over(now)));
+            if lock.as_ref().is_none_or(|new| new.uid != old.uid) {
+                self.former_locks.insert(old.uid.clone(), (old.clone(), now + LOCK_MEMORY));
             }
         }
         if let Some(root) = lock.as_ref().and_then(|lock| lock.spec.lock_ref.clone()) {
@@ -182,10 +183,7 @@ impl Namespace {
     /// Drops memories that have served their time, and says whether anything is left.
     pub(super) fn forget(&mut self, now: Moment) -> bool {
         self.former_pods.retain(|_, (_, until)| now < *until);
-        self.former_locks.retain(|_, locks| {
-            locks.retain(|(_, until)| now < *until);
-            !locks.is_empty()
-        });
+        self.former_locks.retain(|_, (_, until)| now < *until);
         !(self.locks.is_empty() && self.pods.is_empty() && self.former_pods.is_empty() && self.former_locks.is_empty())
     }
 }

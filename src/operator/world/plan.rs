@@ -3,9 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Lock, Namespace};
-use crate::grant::{Error, Moment, show_duration};
-use crate::lease::{Key, Terms};
+use super::{LedgerCopy, Lock, Namespace};
+use crate::grant::{Error, Lease, Moment, millis, show_duration};
+use crate::lease::{Key, RecoveryWait, Terms};
 use crate::resource::{Mode, Reason, SHORTEST_ELECT_LEASE, Verdict};
 
 /// What the administrator has decided.
@@ -60,7 +60,14 @@ impl Rules {
         Key::new(key).map(Key::with_shared_counter).map_err(refuse)
     }
 
-    pub(super) fn plan(&self, namespace: &Namespace, name: &str, lock: &Lock, now: Moment) -> Result<Plan, Verdict> {
+    pub(super) fn plan(
+        &self,
+        namespace: &Namespace,
+        name: &str,
+        lock: &Lock,
+        ledger: &LedgerCopy,
+        now: Moment,
+    ) -> Result<Plan, Verdict> {
         let invalid = |what: String| Reason::InvalidSpec.because(what);
         let (lease, max_hold) = lock.times.clone().map_err(|error| invalid(format!("Correct the spec: {error}.")))?;
         let root_name = lock.spec.lock_ref.as_deref().unwrap_or(name);
@@ -72,12 +79,23 @@ impl Rules {
             let message = format!("{root_name} has a lockRef or permits itself. Refer to a lock that has neither.");
             return Err(invalid(message));
         }
-        let (key, recovery_wait) = match &root.spec.key {
-            Some(key) => (self.shared_key(&namespace.name, key)?, self.recovery_wait),
-            None => (Key::private(&self.cluster, &namespace.name, root_name), namespace.longest_lease(root_name, now)),
+        let (key, longest, recovery_wait) = match &root.spec.key {
+            // Others who use a shared key cannot know this lease, so it must fit into the wait that they do know.
+            Some(key) => {
+                (self.shared_key(&namespace.name, key)?, self.recovery_wait, RecoveryWait::fixed(self.recovery_wait))
+            }
+            None => {
+                // Until a longer lease is in the ledger, the holder is renewed with the one that is.
+                let allowed = ledger.allows(&namespace.name, root_name, now);
+                let least = if lock.spec.mode == Mode::Elect { SHORTEST_ELECT_LEASE } else { Lease::SHORTEST };
+                if millis(allowed) < millis(lease.min(least)) {
+                    return Err(unrecorded(ledger));
+                }
+                let key = Key::private(&self.cluster, &namespace.name, root_name);
+                (key, allowed, ledger.recovery_wait(&namespace.name, root_name))
+            }
         };
-        // Others who use a shared key cannot know this lease, so it must fit into the wait that they do know.
-        let lease = lease.min(recovery_wait);
+        let lease = lease.min(longest);
         if lock.spec.mode == Mode::Elect && lock.spec.holder.is_none() && lease < SHORTEST_ELECT_LEASE {
             let lease = show_duration(lease);
             return Err(invalid(format!(
@@ -86,6 +104,15 @@ impl Rules {
         }
         Ok(Plan { key, terms: Terms { lease, max_hold, recovery_wait } })
     }
+}
+
+fn unrecorded(ledger: &LedgerCopy) -> Verdict {
+    Reason::LeaseNotRecorded.because(match &ledger.failure {
+        Some(failure) => {
+            format!("Nothing is granted until the lease is in the operator's ledger: {failure}. Run `holdfast doctor`.")
+        }
+        None => "The operator is about to enter the lease in its ledger.".into(),
+    })
 }
 
 #[cfg(test)]
