@@ -1,6 +1,6 @@
 //! Wakes waiters and observers when a lock changes. A lost message only delays them until their next poll.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -33,11 +33,15 @@ struct State {
     topics: HashMap<Arc<str>, Topic>,
     /// By the ID of the command link beside which each runs.
     subscribers: HashMap<u64, UnboundedSender<Order>>,
+    /// Numbers the listeners as they come.
+    arrivals: u64,
 }
 
 #[derive(Default)]
 struct Topic {
     listeners: HashMap<Box<str>, Vec<Arc<Notify>>>,
+    /// The same bells, by arrival.
+    line: BTreeMap<u64, Arc<Notify>>,
     subscriber: Option<u64>,
 }
 
@@ -52,7 +56,23 @@ impl Topic {
     }
 
     fn ring_all(&self) {
-        self.listeners.values().flatten().for_each(|bell| bell.notify_one());
+        self.line.values().for_each(|bell| bell.notify_one());
+    }
+}
+
+/// A channel for each group of waiters, so that a release wakes one process and not all that wait.
+fn group_channel(key: &Key, place: &Owner) -> String {
+    let [prefix, open, name, close] = key.tagged(WAKE_CHANNEL);
+    [prefix, open, name, close, ":", place.group()].concat()
+}
+
+impl Bells {
+    /// Wakes the longest waiter of this owner's group. It is often next, and its try then travels with the release.
+    pub fn ring_sibling(&self, key: &Key, owner: &Owner) {
+        let state = self.state.lock();
+        if let Some(bell) = state.topics.get(&*group_channel(key, owner)).and_then(|topic| topic.line.values().next()) {
+            bell.notify_one();
+        }
     }
 }
 
@@ -65,9 +85,8 @@ pub struct Listener {
 
 impl Listener {
     pub(super) fn new(bells: &Arc<Bells>, key: &Key, place: Option<&Owner>, bell: Arc<Notify>) -> Self {
-        // A channel for each group of waiters, so that a release wakes one process and not all that wait.
         let channel = match place {
-            Some(place) => key.tagged(WAKE_CHANNEL).concat() + ":" + place.group(),
+            Some(place) => group_channel(key, place),
             None => key.tagged(WAKE_CHANNEL).concat(),
         };
         let own = Subscription::new(bells, channel, place.map_or(OBSERVER, Owner::as_str), bell);
@@ -97,20 +116,24 @@ struct Subscription {
     bells: Arc<Bells>,
     topic: Arc<str>,
     place: Box<str>,
+    arrival: u64,
     bell: Arc<Notify>,
 }
 
 impl Subscription {
     fn new(bells: &Arc<Bells>, channel: String, place: &str, bell: Arc<Notify>) -> Self {
         let (topic, place): (Arc<str>, Box<str>) = (channel.into(), place.into());
-        let mut state = bells.state.lock();
-        state.topics.entry(topic.clone()).or_default().listeners.entry(place.clone()).or_default().push(bell.clone());
-        Self { bells: bells.clone(), topic, place, bell }
+        let State { topics, arrivals, .. } = &mut *bells.state.lock();
+        let Topic { listeners, line, .. } = topics.entry(topic.clone()).or_default();
+        *arrivals += 1;
+        listeners.entry(place.clone()).or_default().push(bell.clone());
+        line.insert(*arrivals, bell.clone());
+        Self { bells: bells.clone(), topic, place, arrival: *arrivals, bell }
     }
 
     fn tune(&self, node: &Arc<Node>, sharded: bool) {
         let Some(link) = node.link_id() else { return };
-        let State { topics, subscribers } = &mut *self.bells.state.lock();
+        let State { topics, subscribers, .. } = &mut *self.bells.state.lock();
         let Some(topic) = topics.get_mut(&self.topic) else { return };
         let previous = topic.subscriber.replace(link);
         if previous == Some(link) {
@@ -132,8 +155,9 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let State { topics, subscribers } = &mut *self.bells.state.lock();
+        let State { topics, subscribers, .. } = &mut *self.bells.state.lock();
         let Some(topic) = topics.get_mut(&self.topic) else { return };
+        topic.line.remove(&self.arrival);
         if let Some(bells) = topic.listeners.get_mut(&self.place) {
             bells.retain(|bell| !Arc::ptr_eq(bell, &self.bell));
             if bells.is_empty() {

@@ -130,6 +130,7 @@ impl Store {
         let Tenancy { key, owner, token, .. } = *tenancy;
         let request =
             Request::Release { owner: owner.clone(), token: Some(token), once: once.map(Into::into), keep_for };
+        self.0.bells.ring_sibling(key, owner);
         if self.call(key, &request).await? == Outcome::Freed {
             return Ok(true);
         }

@@ -30,7 +30,7 @@ pub enum Change<K> {
     Failed(Failure),
 }
 
-/// Never returns. Starts anew after `silence` without an event. `name` limits it to the objects of that name.
+/// Never returns. Starts anew after a failure, or `silence` without an event. `name` limits it to the objects of that name.
 pub async fn follow<K>(api: Api<K>, name: Option<&str>, silence: Duration, mut on: impl FnMut(Change<K>))
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -58,6 +58,10 @@ where
                         other => Failure { code: 0, message: other.to_string() },
                     }));
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS))).await;
+                    // `kube` would resume at its last version, which a restored etcd reaches only after many changes.
+                    if !listing {
+                        break;
+                    }
                 }
             }
         }

@@ -36,6 +36,11 @@ enum Operator {
 }
 
 impl Selector {
+    /// One of the labels that every pod that matches has.
+    pub fn required_label(&self) -> Option<(&str, &str)> {
+        self.match_labels.iter().next().map(|(key, value)| (&**key, &**value))
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|Requirement { key, operator, values }| {

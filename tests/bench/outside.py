@@ -5,6 +5,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -47,10 +48,15 @@ class Outside:
             process.terminate()
             process.wait(60)
 
+    def page(self, name: str) -> str:
+        """One of the operator's own, such as `metrics`."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://127.0.0.1:{self._ports[1]}/{name}", timeout=5) as reply:
+            return str(reply.read().decode())
+
     def _is_ready(self) -> bool:
         try:
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            direct.open(f"http://127.0.0.1:{self._ports[1]}/readyz", timeout=5).close()
+            self.page("readyz")
         except OSError:
             return False
         return True
@@ -103,10 +109,13 @@ class Outside:
         over, began = threading.Event(), time.monotonic()
 
         def beat() -> None:
-            for turn, node in enumerate(itertools.cycle(nodes)):
-                if over.wait(began + turn * HEARTBEAT / len(nodes) - time.monotonic()):
-                    return
-                self.api.call("PATCH", path("Lease", "kube-node-lease", node), {"spec": {"renewTime": stamp()}})
+            # No kubelet waits for another's reply.
+            with ThreadPoolExecutor(len(nodes)) as kubelets:
+                for turn, node in enumerate(itertools.cycle(nodes)):
+                    if over.wait(began + turn * HEARTBEAT / len(nodes) - time.monotonic()):
+                        return
+                    renewal = {"spec": {"renewTime": stamp()}}
+                    kubelets.submit(self.api.call, "PATCH", path("Lease", "kube-node-lease", node), renewal)
 
         thread = threading.Thread(target=beat)
         thread.start()

@@ -1,7 +1,7 @@
 //! A standalone Redis that loses its data.
 
-use holdfast::grant::Owner;
-use holdfast::lease::{Ask, Key, Outcome, Place, Request, Store, Terms};
+use holdfast::grant::{Moment, Owner};
+use holdfast::lease::{Ask, Key, Outcome, Place, RecoveryWait, Request, Store, Terms};
 use holdfast::{Acquisition, Denial, Options, Released};
 
 use crate::harness::*;
@@ -77,11 +77,29 @@ async fn a_holder_works_on_with_its_token_through_each_kind_of_loss(mut redis: S
     assert_eq!((inner.release().await, guard.release().await), (Released::Yes, Released::Yes));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wait_that_was_looked_up_before_a_loss_gives_way_to_the_longest() {
+    let redis = Server::start();
+    let (store, key) = (Store::new(wary(&redis.url(), "1s")).unwrap(), Key::new("job").unwrap());
+    let minutes_to_wait = async |looked_up| {
+        let recovery_wait = RecoveryWait { span: ms(600_000), looked_up: Some((looked_up, looked_up)) };
+        match store.call(&key, &Request::Inspect { recovery_wait }).await.unwrap() {
+            Outcome::Recovering { opens, .. } => (opens.remaining().as_secs_f64() / 60.0).round(),
+            other => panic!("{other:?}"),
+        }
+    };
+    store.probe().await.unwrap();
+    let before = Moment::now();
+    assert_eq!(minutes_to_wait(before).await, 10.0);
+    redis.run("FLUSHALL");
+    assert_eq!([minutes_to_wait(before).await, minutes_to_wait(before).await], [60.0; 2]);
+    assert_eq!(minutes_to_wait(Moment::now()).await, 10.0);
+}
+
 async fn a_new_token_for_a_lease_that_outlived_a_loss_never_shortens_it(redis: Server) {
     let (store, key, owner) = (Store::new(trusting(&redis.url())).unwrap(), Key::new("job").unwrap(), Owner::random());
     let acquire = async |lease| loop {
-        let terms =
-            Terms { lease: ms(lease), max_hold: None, recovery_wait: holdfast::lease::RecoveryWait::fixed(ms(50)) };
+        let terms = Terms { lease: ms(lease), max_hold: None, recovery_wait: RecoveryWait::fixed(ms(50)) };
         let place = Place { id: owner.clone(), patience: ms(0), priority: 0 };
         let ask = Ask { owner: owner.clone(), details: "".into(), terms, place, once: None, announce: false };
         match store.call(&key, &Request::Acquire(ask)).await.unwrap() {

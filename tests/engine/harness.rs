@@ -165,7 +165,7 @@ pub async fn assert_woken_by_a_message(locks: &Locks, name: &str) {
     panic!("the waiter only ever polled");
 }
 
-/// Uses every script but the one for taking back, and a subscription, on the lock `name`.
+/// Uses every call but the one for taking back, and a subscription, on the lock `name`.
 pub async fn work_out(locks: &Locks, name: &str) {
     let once = Options::new().once(Owner::random().as_str());
     let guard = take(locks, name, once.clone()).await;

@@ -49,6 +49,7 @@ mod proxy;
 mod server;
 
 mod access;
+mod batches;
 mod cluster;
 mod fencing;
 mod forgetting;

@@ -19,7 +19,7 @@ on_each_flavour!(
 async fn a_call_whose_reply_was_dropped_counts_once(redis: Server) {
     let proxy = Proxy::to(&redis);
     let locks = connect(&proxy.url()).await;
-    // Loads the scripts, so that the replies to be dropped are those of calls that ran.
+    // Loads the script, so that the replies to be dropped are those of calls that ran.
     let warm = locks.lock("warm").await.unwrap();
     warm.reenter().await.unwrap().release().await;
     warm.release().await;

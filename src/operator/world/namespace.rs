@@ -1,6 +1,7 @@
 //! The locks and pods of one namespace, and which pods concern which lock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ pub struct Namespace {
     locks: BTreeMap<Name, Arc<Lock>>,
     /// By the name of a lock: those that contend for it through `lockRef`.
     referrers: BTreeMap<String, BTreeSet<Name>>,
+    /// Locks, after the `label_hash` of a label that they require. A pod is compared with no others.
+    by_label: BTreeSet<(u64, Name)>,
     /// By UID.
     former_locks: BTreeMap<String, (Arc<Lock>, Moment)>,
     /// With the locks that each is a member of.
@@ -34,9 +37,17 @@ fn concerns(name: &str, lock: Option<&Arc<Lock>>, pod: &Pod) -> bool {
     lock.is_some_and(|lock| lock.selects(pod)) || pod.marked_for().any(|marked| marked == name)
 }
 
+fn label_hash(label: Option<(&str, &str)>) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(label)
+}
+
 impl Lock {
     pub fn selects(&self, pod: &Pod) -> bool {
         self.spec.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    fn label_hash(&self) -> Option<u64> {
+        self.spec.selector.as_ref().map(|selector| label_hash(selector.required_label()))
     }
 }
 
@@ -128,6 +139,10 @@ impl Namespace {
         if old.as_ref().and_then(|it| it.spec.selector.as_ref())
             != lock.as_ref().and_then(|it| it.spec.selector.as_ref())
         {
+            if let Some(hash) = old.and_then(|it| it.label_hash()) {
+                self.by_label.remove(&(hash, name.clone()));
+            }
+            self.by_label.extend(lock.as_ref().and_then(|it| Some((it.label_hash()?, name.clone()))));
             self.gather_members(name, lock.as_ref());
         }
     }
@@ -146,6 +161,13 @@ impl Namespace {
         }
     }
 
+    fn selecting<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Name> {
+        let hashes = pod.labels.iter().map(Some).chain([None]).map(label_hash);
+        let near =
+            hashes.flat_map(|hash| self.by_label.range((hash, Name::default())..).take_while(move |it| it.0 == hash));
+        near.map(|(_, name)| name).filter(|name| self.lock(name).is_some_and(|lock| lock.selects(pod)))
+    }
+
     /// Adds, replaces or removes a pod. Gives the locks that this concerns.
     pub(super) fn set_pod(&mut self, name: &Name, pod: Option<Arc<Pod>>, now: Moment) -> Vec<Name> {
         let (old, old_locks) = self.pods.remove(name).unzip();
@@ -155,11 +177,11 @@ impl Namespace {
         }
         let mut locks = Vec::new();
         if let Some(pod) = pod {
-            // Most changes leave the labels alone, and need no search through every lock.
+            // Most changes leave the labels alone, and need no search.
             if old.is_some_and(|old| old.labels == pod.labels) {
                 locks.extend(old_locks.iter().filter(|it| concerns(it, self.lock(it), &pod)).cloned());
             } else {
-                locks.extend(self.locks.iter().filter(|(_, lock)| lock.selects(&pod)).map(|(name, _)| name.clone()));
+                locks.extend(self.selecting(&pod).cloned());
             }
             for marked in pod.marked_for() {
                 if !locks.iter().any(|known| **known == *marked) {
@@ -185,5 +207,37 @@ impl Namespace {
         self.former_pods.retain(|_, (_, until)| now < *until);
         self.former_locks.retain(|_, (_, until)| now < *until);
         !(self.locks.is_empty() && self.pods.is_empty() && self.former_pods.is_empty() && self.former_locks.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::{btree_map, vec};
+    use serde_json::json;
+
+    use super::*;
+    use crate::operator::world::Now;
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_locks_members_are_the_pods_that_it_selects(
+            changes in vec((0..4u8, "[pq]", btree_map("[ab]", "[xy]", 0..3)), 1..30),
+        ) {
+            let (mut namespace, now) = (Namespace::default(), Now::read());
+            for (kind, name, labels) in changes {
+                let name = Name::from(name);
+                let resource = json!({"metadata": {}, "spec": {"selector": {"matchLabels": labels}}});
+                let lock = Lock::read(serde_json::from_value(resource).unwrap(), None, now);
+                let pod = Pod { name: name.clone(), labels: labels.iter().collect(), ..Pod::default() };
+                match kind {
+                    0 | 1 => namespace.set_lock(&name, (kind == 0).then(|| lock.into()), now.moment),
+                    _ => _ = namespace.set_pod(&name, (kind == 2).then(|| pod.into()), now.moment),
+                }
+                for (name, lock) in namespace.locks() {
+                    assert!(namespace.members(name).eq(namespace.pods().filter(|pod| lock.selects(pod))));
+                }
+            }
+        }
     }
 }

@@ -5,11 +5,15 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use redis::aio::MultiplexedConnection;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 const LOCK: &str = "return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', '30000') and 1 or 0";
 const UNLOCK: &str = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0";
 const RENEW: &str = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('PEXPIRE', KEYS[1], '30000') or 0";
 const PIPELINE: usize = 256;
+
+/// Stands for a message that costs nothing.
+static RELEASED: Notify = Notify::const_new();
 
 #[derive(Clone)]
 pub struct Bare {
@@ -33,14 +37,13 @@ impl Bare {
         Ok(Self { connection, digests: digests.into() })
     }
 
-    async fn run(&self, digest: &str, key: &str) -> Result<()> {
-        ensure!(call(digest, key).query_async::<bool>(&mut self.connection.clone()).await?, "{key} is another's");
-        Ok(())
+    async fn run(&self, digest: &str, key: &str) -> Result<bool> {
+        Ok(call(digest, key).query_async(&mut self.connection.clone()).await?)
     }
 
     pub async fn renewals(self, seconds: f64) -> Result<Value> {
         let [lock, _, renew] = &*self.digests;
-        self.run(lock, "floor").await?;
+        ensure!(self.run(lock, "floor").await?, "the key is taken");
         let mut pipeline = redis::pipe();
         for _ in 0..PIPELINE {
             pipeline.add_command(call(renew, "floor"));
@@ -63,10 +66,15 @@ impl crate::load::Client for Bare {
     type Held = String;
 
     async fn lock(&self, key: &str) -> Result<String> {
-        self.run(&self.digests[0], key).await.map(|()| key.into())
+        while !self.run(&self.digests[0], key).await? {
+            RELEASED.notified().await;
+        }
+        Ok(key.into())
     }
 
     async fn unlock(&self, key: String) -> Result<()> {
-        self.run(&self.digests[1], &key).await
+        ensure!(self.run(&self.digests[1], &key).await?, "{key} is another's");
+        RELEASED.notify_waiters();
+        Ok(())
     }
 }

@@ -74,6 +74,7 @@ def handoff(effort: Effort) -> Iterator[Table]:
     with redis() as server, etcd() as member:
         ours, *peers = entrants(server, tuned=True)
         peers = [*best_of_each(peers), Entrant("etcd", "peer", [RUST_PEERS, "etcd", member.url], "its lock service")]
+        peers.append(Entrant("two bare scripts", "floor", [DRIVER, "floor", server.url]))
         race(server, [ours, *peers], effort.samples(6), "handoff", tasks=2, clients=2)
     figures = [Figure.of_times(it.name, it.role, it.times, it.setting) for it in [ours, *peers]]
     yield Table("Release to next grant (library)", figures, {"median 0.4 ms": figures[0].value <= 0.4})

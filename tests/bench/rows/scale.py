@@ -54,6 +54,8 @@ def grants(site: Outside) -> dict[str, str]:
 
 
 def elected(site: Outside, operator: Operator, locks: int, beats: int) -> Cost:
+    # Listing the pods again and again would load the API server more than the operator does.
+    until("every lock", lambda: f'reason="Granted"}} {locks}\n' in site.page("metrics"), every=1)
     before = until("every grant", lambda: found if len(found := grants(site)) == locks else None, every=2)
     cost = cost_of(site, operator, lambda: time.sleep(beats * HEARTBEAT))
     # A 15 s lease does not outlast one missed heartbeat, and a grant that lapses never has its token again.

@@ -73,7 +73,7 @@ fn a_holder_whose_renewals_are_refused_stops_and_work_resumes_with_no_overlap() 
 #[test]
 fn refused_status_writes_stop_neither_work_nor_failover_and_status_catches_up() {
     let ns = Namespace::shared();
-    let first = ns.holder_and_standby("job", json!({"leaseDuration": "20s"}), &Worker::elect("job"));
+    let first = ns.holder_and_standby("job", json!({}), &Worker::elect("job"));
     ns.await_reason("job", "Held", "Granted");
     let policy = refuse(&ns, "distributedlocks/status", (Kind::LOCK, "job/status"));
     ns.delete(Kind::POD, "first");

@@ -51,7 +51,7 @@ fn bad_locks_do_not_hold_up_a_good_one() {
     ns.lock("forbidden", json!({"holder": "someone", "key": "other/job"}));
     Release::stage().redis(&format!("LPUSH {} not-a-lock", operator::key(&ns.name, "wrong-type")));
     ns.lock("wrong-type", json!({"holder": "someone"}));
-    ns.lock("job", json!({"leaseDuration": "20s"}));
+    ns.lock("job", json!({}));
     ns.pod("only", &Worker::elect("job"));
 
     let holder = ns.await_worker("job");

@@ -46,7 +46,7 @@ fn a_restored_lock_and_pod_inherit_nothing_from_their_old_status_and_annotation(
 #[test]
 fn a_copy_of_the_holder_loses_the_copied_label_and_grant() {
     let ns = Namespace::shared();
-    ns.lock("job", json!({"leaseDuration": "20s"}));
+    ns.lock("job", json!({}));
     ns.pod("original", &Worker::elect("job"));
     let holder = ns.await_worker("job");
     let mut pod = copy(Kind::POD, &ns.get(Kind::POD, "original"));

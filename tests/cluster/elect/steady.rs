@@ -1,12 +1,14 @@
 //! While nothing fails.
 
+use holdfast::grant::GrantNote;
+
 use crate::support::faults::unix;
 use crate::support::*;
 
 #[test]
 fn one_of_three_pods_works_with_one_token_across_several_leases() {
     let ns = Namespace::shared();
-    ns.lock("job", json!({"leaseDuration": "20s"}));
+    ns.lock("job", json!({}));
     ns.deploy("job", 3, &Worker::elect("job"));
     ns.kubectl("wait --for=condition=Held dlock/job --timeout 2m").ok();
     let holder = ns.await_worker("job");
@@ -34,7 +36,7 @@ fn one_of_three_pods_works_with_one_token_across_several_leases() {
     let lease_end = Release::stage().redis(&format!("PEXPIRETIME {key}")).as_f64().unwrap() / 1000.0;
     assert!(expiry <= lease_end, "the pod was promised {expiry}, but the lease ends at {lease_end}");
 
-    ns.await_work_past("job", &holder, holder.start + 40.0);
+    ns.await_work_past("job", &holder, holder.start + 45.0);
     ns.assert_works_on("job", &holder);
 }
 
@@ -82,11 +84,13 @@ fn assert_the_grant_is_kept_through(change: impl FnOnce(&Namespace)) {
     let ns = Namespace::shared();
     let first = ns.holder_and_standby("job", json!({"leaseDuration": "25s"}), &Worker::elect("job"));
     ns.patch(Kind::POD, "second", json!({"metadata": {"labels": {"next": "true"}}}));
+    // The file may lag behind the annotation.
+    let told: GrantNote = ns.kubectl("exec first -- cat /etc/pod/grant").ok().parse().unwrap();
     let promised = ns.expiry("job", "first");
     change(&ns);
     let second = ns.await_successor("job", &first);
     assert!(second.pod == "second" && second.start >= promised, "{second:?} began before {promised}");
-    ns.await_work_past("job", &first, promised - 3.0);
+    ns.await_work_past("job", &first, told.expiry as f64 - 3.0);
     ns.await_swept("job", "first");
     ns.turns("job").assert_exclusive();
 }

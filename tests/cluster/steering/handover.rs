@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// Hands the lock from "first" to "second", though "third" is the newest and has the higher priority. Gives the gap.
 fn hand_over(ns: &Namespace) -> f64 {
-    let first = ns.holder_and_standby("job", json!({"leaseDuration": "20s"}), &Worker::elect("job"));
+    let first = ns.holder_and_standby("job", json!({}), &Worker::elect("job"));
     ns.pod("third", &Worker::elect("job").annotation("holdfast.dev/priority", "50"));
     ns.await_ready(3);
     let done = ns.holdfast("handover", "job --to second --timeout 2m").run();
@@ -57,12 +57,12 @@ fn a_handover_that_cannot_work_is_refused_and_one_to_anybody_moves_the_lock() {
 fn a_suspended_lock_lets_its_holder_finish_and_resumes_with_the_highest_priority() {
     let ns = Namespace::shared();
     let worker = |priority| Worker::elect("job").annotation("holdfast.dev/priority", priority);
-    ns.lock("job", json!({"leaseDuration": "20s"}));
+    ns.lock("job", json!({}));
     ns.pod("first", &worker("-5"));
     let first = ns.await_worker("job");
     ns.pod("favourite", &worker("10"));
     ns.await_ready(2);
-    ns.lock("job", json!({"leaseDuration": "20s", "suspend": true}));
+    ns.lock("job", json!({"suspend": true}));
     ns.assert_works_on("job", &first);
 
     ns.pod("newest", &worker("9"));
@@ -70,7 +70,7 @@ fn a_suspended_lock_lets_its_holder_finish_and_resumes_with_the_highest_priority
     ns.delete(Kind::POD, "first");
     ns.await_explained("job", "Held", "Suspended", &["suspend"]);
     throughout(seconds(3), || assert_eq!(ns.turns("job").stints().len(), 1));
-    ns.lock("job", json!({"leaseDuration": "20s"}));
+    ns.lock("job", json!({}));
     assert_eq!(ns.await_successor("job", &first).pod, "favourite");
 }
 

@@ -120,7 +120,8 @@ impl Namespace {
         });
     }
 
-    /// Asserts that `stint` goes on, unbroken, through a grant that is made from now on.
+    /// Asserts that `stint` goes on, unbroken, through a grant that is made from now on. A busy kubelet now and then
+    /// drops an update of a mounted annotation, so the lease must outlast two heartbeats, as the default does.
     #[track_caller]
     pub fn assert_works_on(&self, lock: &str, stint: &Stint) {
         self.await_work_past(lock, stint, self.expiry(lock, &stint.pod) + 1.0);
