@@ -5,23 +5,28 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// A point on this machine's `CLOCK_BOOTTIME`, which, unlike `Instant`, runs on while the machine is suspended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Moment(Duration);
+pub struct Moment(u64);
+
+/// Half the size of a `Duration`, and enough for five centuries.
+fn nanos(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
+}
 
 impl Moment {
     /// Before every other moment.
-    pub const BOOT: Self = Self(Duration::ZERO);
+    pub const BOOT: Self = Self(0);
     /// After every other moment.
-    pub const NEVER: Self = Self(Duration::MAX);
+    pub const NEVER: Self = Self(u64::MAX);
 
     /// Reads the clock.
     pub fn now() -> Self {
         let time = clock_gettime(ClockId::Boottime);
-        Self(Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32))
+        Self(nanos(Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32)))
     }
 
     /// The time from `earlier` to this moment, or zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
-        self.0.saturating_sub(earlier.0)
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
     /// The time until this moment, or zero if it has passed.
@@ -42,13 +47,13 @@ impl Moment {
 impl Add<Duration> for Moment {
     type Output = Self;
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span))
+        Self(self.0.saturating_add(nanos(span)))
     }
 }
 
 impl Sub<Duration> for Moment {
     type Output = Self;
     fn sub(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(span))
+        Self(self.0.saturating_sub(nanos(span)))
     }
 }

@@ -89,7 +89,7 @@ impl Call {
             Request::Release { .. } => ("release", 3, 3),
             Request::Inspect { .. } => ("inspect", 4, 0),
         };
-        let mut words = Cmd::with_capacity(keys + 1 + arguments, 512);
+        let mut words = Cmd::with_capacity(keys + 1 + arguments, 192 + keys * (key.as_str().len() + 48));
         for index in 0..keys {
             match index {
                 0 => push(&mut words, &[key.as_str()]),
