@@ -5,6 +5,7 @@ use futures::stream::FuturesUnordered;
 use redis::RedisResult;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::coop::unconstrained;
 
 use super::{Call, Reply};
 
@@ -34,14 +35,15 @@ async fn run(connection: MultiplexedConnection, mut calls: mpsc::UnboundedReceiv
     let (mut batch, mut under_way) = (Vec::new(), FuturesUnordered::new());
     loop {
         tokio::select! {
-                    biased;
-                    // First, so that each batch is on its way before the next is made.
-                    Some(()) = under_way.next() => {}
-                    1.. = calls.recv_many(&mut batch, MOST_CALLS) => {
-         under_way.push(send(connection.clone(), std::mem::take(&mut batch)));
+            biased;
+            // First, so that each batch is on its way before the next is made.
+            Some(()) = under_way.next() => {}
+            1.. = calls.recv_many(&mut batch, MOST_CALLS) => {
+                // A batch that Tokio made to yield before it was sent could be overtaken.
+                under_way.push(unconstrained(send(connection.clone(), std::mem::take(&mut batch))));
+            }
+            else => return,
         }
-                    else => return,
-                }
     }
 }
 

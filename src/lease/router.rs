@@ -61,7 +61,7 @@ impl Router {
 
     /// Follows redirections for a while, and sends the call once more if its connection or its primary went away.
     pub async fn call(&self, key: &Key, request: &Request, belief: Belief) -> Result<Routed> {
-        let give_up = Moment::now() + TIMEOUT;
+        let began = Moment::now();
         let mut resent = false;
         loop {
             let (node, term) = self.locate_with_term(key).await?;
@@ -84,12 +84,12 @@ impl Router {
                 reply = Box::pin(run_importing(&cluster.nodes.get(&target), call())).await?;
             }
             let error = match reply {
-                Ok(reply) if self.counts((&node, term), key, request, &reply).await? => {
+                Ok(reply) if self.counts((&node, term), key, (request, began), &reply).await? => {
                     return Ok(Routed { reply, resent });
                 }
                 Ok(_) => Error::Unavailable(format!("Redis at {} is no longer the primary", node.address)),
                 Err(error) if cluster.is_some() && matches!(error.code(), Some("MOVED" | "TRYAGAIN")) => {
-                    if Moment::now() >= give_up {
+                    if Moment::now() >= began + TIMEOUT {
                         return Err(Error::Unavailable(format!("the Cluster is moving slot {}", key.slot())));
                     }
                     self.doubt();
@@ -109,10 +109,16 @@ impl Router {
         }
     }
 
-    async fn counts(&self, (node, term): (&Node, u64), key: &Key, request: &Request, reply: &Reply) -> Result<bool> {
+    async fn counts(
+        &self,
+        (node, term): (&Node, u64),
+        key: &Key,
+        sent: (&Request, Moment),
+        reply: &Reply,
+    ) -> Result<bool> {
         match self {
             Self::Sentinel(sentinels) => Box::pin(sentinels.confirm(node, term)).await,
-            Self::Cluster(cluster) if reply.0 == "granted" && needs_confirming(request, cluster.node_timeout()) => {
+            Self::Cluster(cluster) if reply.0 == "granted" && needs_confirming(sent, cluster.node_timeout()) => {
                 Box::pin(cluster.confirm(node, key.slot())).await
             }
             _ => Ok(true),
@@ -121,10 +127,11 @@ impl Router {
 }
 
 /// A deposed Cluster primary may renew for one node time-out, which the next primary's wait allows for. That wait
-/// may not know of a lease that was lengthened within the same time.
-fn needs_confirming(request: &Request, node_timeout: Duration) -> bool {
+/// may not know of a lease that was lengthened within the same time. What counts is when the renewal was sent, since its
+/// reply may be read much later.
+fn needs_confirming((request, sent): (&Request, Moment), node_timeout: Duration) -> bool {
     let Request::Renew { terms, .. } = request else { return true };
-    terms.recovery_wait.looked_up.is_some_and(|(_, ended)| Moment::now() < ended + node_timeout + TIMEOUT)
+    terms.recovery_wait.looked_up.is_some_and(|(_, ended)| sent < ended + node_timeout + TIMEOUT)
 }
 
 fn only_reply(returned: RedisResult<Value>) -> RedisResult<Reply> {
@@ -143,4 +150,21 @@ async fn run_importing(node: &Arc<Node>, call: Call) -> Result<RedisResult<Reply
     pipeline.cmd("ASKING").add_command(Call::command([&call].into_iter(), Some(SCRIPT)));
     let replies = node.link().await?.connection.clone().send_packed_commands(&pipeline, 1, 1).await;
     Ok(only_reply(replies.map(|mut replies| replies.pop().unwrap_or(Value::Nil))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grant::{Owner, Token};
+    use crate::lease::{RecoveryWait, Terms};
+
+    #[test]
+    fn a_renewal_that_was_sent_soon_after_a_look_up_is_confirmed_however_late_its_reply_is_read() {
+        let (lease, node_timeout) = (Duration::from_secs(60), Duration::from_secs(1));
+        let recovery_wait = RecoveryWait { span: lease, looked_up: Some((Moment::BOOT, Moment::BOOT)) };
+        let terms = Terms { lease, max_hold: None, recovery_wait };
+        let renewal = Request::Renew { owner: Owner::random(), token: Token(1), terms, holds: None };
+        assert!(needs_confirming((&renewal, Moment::BOOT + node_timeout), node_timeout));
+        assert!(!needs_confirming((&renewal, Moment::BOOT + node_timeout + TIMEOUT), node_timeout));
+    }
 }

@@ -20,6 +20,8 @@ use crate::resource::{HANDOVER, Mode};
 /// How many writes are under way at once. Each kind has its own, so that status never holds up a grant.
 const POD_WRITES: usize = 64;
 const STATUS_WRITES: usize = 16;
+/// Few, so that an API server that cannot take them all still answers the others quickly.
+const ROUTINE_STATUS_WRITES: usize = 4;
 const EVENT_WRITES: usize = 4;
 /// Further Events are dropped.
 const WAITING_EVENTS: usize = 1000;
@@ -36,6 +38,7 @@ pub struct Actors {
     turns: Mutex<HashMap<Box<str>, Turn>>,
     pod_writes: Semaphore,
     status_writes: Semaphore,
+    routine_status_writes: Semaphore,
     event_writes: Semaphore,
     waiting_events: Arc<Semaphore>,
 }
@@ -51,6 +54,7 @@ impl Actors {
             turns: Mutex::default(),
             pod_writes: Semaphore::new(POD_WRITES),
             status_writes: Semaphore::new(STATUS_WRITES),
+            routine_status_writes: Semaphore::new(ROUTINE_STATUS_WRITES),
             event_writes: Semaphore::new(EVENT_WRITES),
             waiting_events: Arc::new(Semaphore::new(WAITING_EVENTS)),
         });
@@ -191,9 +195,10 @@ impl Actor {
 
     async fn report(&mut self, report: Report) {
         let actors = self.actors.clone();
+        let slots = if report.is_routine { &actors.routine_status_writes } else { &actors.status_writes };
         let _slot = tokio::select! {
             biased;
-            slot = actors.status_writes.acquire() => slot,
+            slot = slots.acquire() => slot,
             () = self.pause(report.stale_at) => return,
         };
         match actors.replica.patch_lock(&self.id, &report.version, report.patch()).await {

@@ -8,11 +8,13 @@ use tokio::sync::oneshot;
 
 use super::api::{Failure, PATIENCE, RETRY, store, within};
 use super::replica::Replica;
-use super::world::Ledger;
+use super::world::{Ledger, Reading};
 use crate::grant::Moment;
 
 const FIELD: &str = "ledger.json";
 const REFRESH: Duration = Duration::from_secs(600);
+/// While locks keep coming, one write enters all those of this time.
+const GATHERING: Duration = Duration::from_millis(50);
 /// Each conflict means that another replica has written, most often the very same entries.
 const CONFLICTS: usize = 5;
 
@@ -29,35 +31,40 @@ pub async fn start(replica: &Arc<Replica>) {
 
 async fn keep(replica: Arc<Replica>, tried: oneshot::Sender<()>) {
     let (mut tried, mut discoveries) = (Some(tried), replica.store.discoveries());
-    let mut after_loss = true;
+    let (mut after_loss, mut next_survey) = (false, Moment::BOOT);
+    discoveries.mark_changed();
     loop {
-        if after_loss || discoveries.has_changed().unwrap_or_default() {
+        if discoveries.has_changed().unwrap_or_default() {
+            // A Redis that evicts loses data all the time.
+            next_survey.reached().await;
             replica.store.survey().await;
-            after_loss = true;
             discoveries.mark_unchanged();
+            (after_loss, next_survey) = (true, Moment::now() + RETRY);
         }
-        let began = Moment::now();
-        let ledger = reconcile(&replica).await.inspect_err(|error| tracing::error!(%error, "cannot keep the ledger"));
-        let failed = ledger.is_err();
-        replica.change_ledger(ledger.map_err(|failure| failure.message), began);
+        let (began, mut stored) = (Moment::now(), None);
+        let failure = reconcile(&replica, &mut stored).await.err();
+        let (was_read, failed) = (stored.is_some(), failure.is_some());
+        failure.iter().for_each(|error| tracing::error!(%error, "cannot keep the ledger"));
+        replica.change_ledger(Reading { stored, failure: failure.map(|it| it.message), began });
         drop(tried.take());
-        if failed {
-            tokio::time::sleep(RETRY).await;
-            continue;
-        }
-        if std::mem::take(&mut after_loss) {
+        if was_read && std::mem::take(&mut after_loss) {
             replica.doubt_redis();
         }
+        // A lock that came meanwhile may have been covered by the former copy alone.
+        if failed || replica.world().lacks_entries(Moment::now()) {
+            tokio::time::sleep(if failed { RETRY } else { GATHERING }).await;
+            continue;
+        }
         tokio::select! {
-            Ok(()) = discoveries.changed() => after_loss = true,
+            Ok(()) = discoveries.changed() => discoveries.mark_changed(),
             () = replica.entry_wanted.notified() => {}
             () = tokio::time::sleep(REFRESH) => {}
         }
     }
 }
 
-/// Gives the stored ledger, once that has this replica's leases.
-async fn reconcile(replica: &Replica) -> Result<Ledger, Failure> {
+/// Enters this replica's leases. Even if that fails, `known` gets what the ledger was last known to be.
+async fn reconcile(replica: &Replica, known: &mut Option<Ledger>) -> Result<(), Failure> {
     let (api, name) =
         (replica.api::<ConfigMap>(Some(&replica.settings.namespace)), ledger_name(&replica.settings.name));
     let mut conflicts = 0;
@@ -68,15 +75,15 @@ async fn reconcile(replica: &Replica) -> Result<Ledger, Failure> {
         let stored = stored
             .map_err(|error| Failure { code: 0, message: format!("the ConfigMap {name} is unreadable: {error}") })?;
         let ledger = replica.world().amend_ledger(&stored, Moment::now());
-        if ledger == stored {
-            return Ok(ledger);
+        if ledger == *known.insert(stored) {
+            return Ok(());
         }
         data.insert(FIELD.into(), serde_json::to_string(&ledger).expect("its keys are text"));
         let written = store(&api, &name, map).await;
         replica.metrics.wrote("ledger", &written);
         match written {
             Err(failure) if failure.is_outdated() && conflicts < CONFLICTS => conflicts += 1,
-            written => return written.map(|_| ledger),
+            written => return written.map(|_| *known = Some(ledger)),
         }
     }
 }

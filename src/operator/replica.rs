@@ -13,7 +13,7 @@ use super::actor::Actors;
 use super::auth::Tokens;
 use super::metrics::Metrics;
 use super::secrets::State;
-use super::world::{Id, Ledger, Name, Rules, World};
+use super::world::{Id, Name, Reading, Rules, World};
 use crate::grant::Moment;
 use crate::lease::Store;
 
@@ -108,10 +108,10 @@ impl Replica {
         }
     }
 
-    pub fn change_ledger(&self, ledger: Result<Ledger, String>, began: Moment) {
+    pub fn change_ledger(&self, reading: Reading) {
         let mut namespaces = BTreeSet::new();
         self.apply(|world| {
-            let ids = world.set_ledger(ledger, began, Moment::now());
+            let ids = world.set_ledger(reading, Moment::now());
             namespaces.extend(ids.iter().map(|id| id.namespace.clone()));
             ids
         });

@@ -16,7 +16,9 @@ use super::api::Failure;
 const WATCH_SECONDS: u32 = 60;
 const PAGE_PATIENCE: Duration = Duration::from_secs(20);
 const PAGE: u32 = 250;
-const RETRY_MILLIS: std::ops::Range<u64> = 500..1500;
+const RETRY: Duration = Duration::from_secs(1);
+/// A watch that always fails would otherwise cost a whole list every second.
+const SLOWEST_RELIST: Duration = Duration::from_secs(8);
 
 pub enum Change<K> {
     /// A list begins.
@@ -37,6 +39,7 @@ where
 {
     let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
     config.field_selector = name.map(|name| format!("metadata.name={name}"));
+    let mut relist_after = RETRY;
     loop {
         let mut events = pin!(watcher::watcher(api.clone(), config.clone()));
         let mut listing = true;
@@ -44,6 +47,9 @@ where
             let limit = if listing { PAGE_PATIENCE.min(silence) } else { silence };
             let Ok(Some(event)) = tokio::time::timeout(limit, events.next()).await else { break };
             listing = matches!(event, Ok(Event::Init | Event::InitApply(_))) || (listing && event.is_err());
+            if matches!(event, Ok(Event::Apply(_) | Event::Delete(_))) {
+                relist_after = RETRY;
+            }
             match event {
                 Ok(Event::Init) => on(Change::Listing),
                 Ok(Event::InitApply(object)) => on(Change::Listed(object)),
@@ -57,9 +63,11 @@ where
                         }
                         other => Failure { code: 0, message: other.to_string() },
                     }));
-                    tokio::time::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS))).await;
+                    let pause = if listing { RETRY } else { relist_after };
+                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
                     // `kube` would resume at its last version, which a restored etcd reaches only after many changes.
                     if !listing {
+                        relist_after = (relist_after * 2).min(SLOWEST_RELIST);
                         break;
                     }
                 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use holdfast::grant::Moment;
 use holdfast::lease::Reply;
-use holdfast::operator::world::Ledger;
+use holdfast::operator::world::{Ledger, Reading};
 
 use crate::sim::Sim;
 
@@ -32,10 +32,10 @@ impl Sim {
         }
         let read = |sim: &mut Self| sim.api_is_up().then(|| sim.api.ledger.clone());
         self.exchange(read, move |sim, reply| {
-            let Some((stored, version)) = reply else { return sim.ledger_kept(index, None, began) };
+            let Some((stored, version)) = reply else { return sim.ledger_kept(index, None, true, began) };
             let ledger = sim.replicas[index].world.amend_ledger(&stored, sim.moment_at(index));
             if ledger == stored {
-                return sim.ledger_kept(index, Some(ledger), began);
+                return sim.ledger_kept(index, Some(ledger), false, began);
             }
             let write = move |sim: &mut Self| {
                 (sim.api_is_up() && sim.api.ledger.1 == version).then_some(())?;
@@ -43,15 +43,19 @@ impl Sim {
                 sim.api.ledger = (ledger.clone(), version + 1);
                 Some(ledger.clone())
             };
-            sim.exchange(write, move |sim, written| sim.ledger_kept(index, written, began));
+            sim.exchange(write, move |sim, written| {
+                let failed = written.is_none();
+                sim.ledger_kept(index, written.or(Some(stored)), failed, began);
+            });
         });
     }
 
-    fn ledger_kept(&mut self, index: usize, ledger: Option<Ledger>, began: Moment) {
-        let (now, failed) = (self.moment_at(index), ledger.is_none());
-        let concerned = self.replicas[index].world.set_ledger(ledger.ok_or_else(|| "no reply".into()), began, now);
+    fn ledger_kept(&mut self, index: usize, stored: Option<Ledger>, failed: bool, began: Moment) {
+        let (now, was_read) = (self.moment_at(index), stored.is_some());
+        let reading = Reading { began, stored, failure: failed.then(|| "no reply".into()) };
+        let concerned = self.replicas[index].world.set_ledger(reading, now);
         self.wake(index, concerned);
-        if !failed {
+        if was_read {
             self.doubt(index);
         }
         self.after(if failed { RETRY } else { Duration::ZERO }, move |sim| {

@@ -72,6 +72,8 @@ pub struct Report {
     pub events: Vec<Event>,
     /// It is not worth waiting longer than this for a turn to write.
     pub stale_at: Moment,
+    /// It only moves an expiry or a count that no holder goes by.
+    pub is_routine: bool,
     old: Status,
     change: Change,
     running_out: Vec<Holding>,
@@ -108,6 +110,7 @@ impl Reports {
             events: self.events(lock, picture),
             status,
             stale_at: alarm.next,
+            is_routine: change != Change::State && lock.spec.holder.is_none(),
             old: lock.status.clone(),
             running_out: self.former(lock).filter(|it| self.runs_out(it, picture)).cloned().collect(),
             change,

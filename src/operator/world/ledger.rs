@@ -60,6 +60,14 @@ pub struct Entry<'a> {
     pub lease: Duration,
 }
 
+/// How a try to enter a replica's leases went.
+pub struct Reading {
+    pub began: Moment,
+    /// What the API server had at some moment since, if that is known.
+    pub stored: Option<Ledger>,
+    pub failure: Option<String>,
+}
+
 /// One replica's copy of the ledger.
 #[derive(Debug, Default)]
 pub struct LedgerCopy {

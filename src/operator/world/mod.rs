@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 pub use beat::{Beat, FRESH, Now};
 use jiff::Timestamp;
-pub use ledger::Ledger;
 use ledger::{Entry, LedgerCopy};
+pub use ledger::{Ledger, Reading};
 pub use lock::{Lock, Pulse};
 pub use namespace::{Name, Namespace, POD_MEMORY};
 pub use plan::{AllowedKey, Plan, Rules};
@@ -128,19 +128,22 @@ impl World {
         entry.is_some_and(|entry| self.ledger.lacks(&entry, now))
     }
 
+    pub fn lacks_entries(&self, now: Moment) -> bool {
+        self.entries().any(|(.., entry)| self.ledger.lacks(&entry, now))
+    }
+
     /// `stored`, with the lease of every lock.
     pub fn amend_ledger(&self, stored: &Ledger, now: Moment) -> Ledger {
         self.ledger.amend(stored, self.entries().map(|(.., entry)| entry), now)
     }
 
-    /// Takes the ledger as it was stored at some moment since `began`, or why it could not be had.
-    pub fn set_ledger(&mut self, ledger: Result<Ledger, String>, began: Moment, now: Moment) -> Vec<Id> {
+    pub fn set_ledger(&mut self, reading: Reading, now: Moment) -> Vec<Id> {
         let lacking = self.entries().filter(|(.., entry)| self.ledger.lacks(entry, now));
         let concerned = lacking.map(|(namespace, name, _)| namespace.id(name)).collect();
-        match ledger {
-            Ok(ledger) => self.ledger.adopt(ledger, began, now),
-            Err(failure) => self.ledger.failure = Some(failure),
+        if let Some(stored) = reading.stored {
+            self.ledger.adopt(stored, reading.began, now);
         }
+        self.ledger.failure = reading.failure;
         concerned
     }
 

@@ -45,3 +45,21 @@ fn a_lease_that_cannot_be_recorded_is_not_granted_and_the_lock_says_why() {
     ns.patch(Kind::CONFIG_MAP, "holdfast-ledger", json!({"data": sound}));
     ns.await_reason("new", "Held", "Granted");
 }
+
+#[test]
+fn a_replica_that_cannot_write_the_ledger_grants_what_is_already_in_it() {
+    let (ns, redis) = (Namespace::unserved(), LoopbackRedis::start());
+    let first = ns.operator(&redis).start();
+    ns.lock("old", json!({"holder": "someone"}));
+    ns.await_reason("old", "Held", "Granted");
+    first.signal(rustix::process::Signal::TERM);
+    first.finish();
+    ns.patch(Kind::CONFIG_MAP, "holdfast-ledger", json!({"immutable": true}));
+    ns.lock("new", json!({"holder": "someone"}));
+    let expiry = || ns.status("old").text("/expiresAt").to_owned();
+    let before = expiry();
+
+    let _second = ns.operator(&redis).start();
+    ns.await_explained("new", "Held", "LeaseNotRecorded", &["holdfast-ledger", "immutable"]);
+    until("the recorded lease is renewed", || expiry() > before);
+}
