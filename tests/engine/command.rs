@@ -15,7 +15,9 @@ pub const WORKER: &str = "echo $$; read line";
 
 /// A program with none of the developer's Holdfast settings. In a script, `$HOLDFAST` is the binary under test.
 pub fn program(path: impl AsRef<std::ffi::OsStr>) -> Command {
-    let mut command = Command::new(path);
+    // Tests that are started in the background or under `nohup` would pass an ignored signal on.
+    let mut command = Command::new("/usr/bin/env");
+    command.arg("--default-signal").arg(path);
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOLDFAST", HOLDFAST);
     command
 }
