@@ -58,6 +58,13 @@ fn receipt(grant: &Grant) -> Option<String> {
     (Moment::now() < grant.valid_until).then(|| grant.receipt.clone())
 }
 
+/// How long a renewal has before copies follow it. With time in hand it does not add to a slow operator's load.
+fn patience(lease: Duration, left: Duration) -> Duration {
+    let age = lease.saturating_sub(left);
+    let in_hand = (lease * 2 / 5).saturating_sub(age).min(age / 5);
+    in_hand.saturating_sub(Duration::from_millis(500)).min(Duration::from_secs(2))
+}
+
 impl Client {
     /// `volume` is a folder with `token`, `url` and `ca.crt`, which are read again as they rotate.
     pub fn new(volume: PathBuf) -> Result<Self> {
@@ -66,7 +73,7 @@ impl Client {
         Ok(Self {
             transport: Transport::new(volume)?,
             process: wire::Process { container, started_at_ms },
-            upkeep: Semaphore::new(64),
+            upkeep: Semaphore::new(32),
         })
     }
 
@@ -74,9 +81,10 @@ impl Client {
         &self,
         path: [&str; 2],
         body: &impl Serialize,
+        patience: Duration,
         lease: Duration,
     ) -> Result<Answer<T>> {
-        self.transport.call((Method::POST, &path), |request| request.json(body), Moment::now(), lease).await
+        self.transport.call((Method::POST, &path), |request| request.json(body), Moment::now() + patience, lease).await
     }
 
     async fn wait(&self, claim: &Claim, deadline: Moment, report: Report<'_>) -> Result<Attempt> {
@@ -149,7 +157,8 @@ impl GrantSource for Client {
                 process: Some(self.process.clone()),
                 holds,
             };
-            let answer = self.post([lock, "renew"], &request, held.lease).await?;
+            let patience = patience(held.lease, held.valid_until.remaining());
+            let answer = self.post([lock, "renew"], &request, patience, held.lease).await?;
             match answer.reply {
                 Ok(granted) => Ok(Renewal::Extended(grant(granted, answer.sent))),
                 Err(Refusal { reason: Reason::Lost, .. }) => Ok(Renewal::Lost),
@@ -177,7 +186,7 @@ impl GrantSource for Client {
                 keep_for_ms: millis(parting.keep_for),
             };
             let lease = held.map_or(Lease::default().get(), |held| held.lease);
-            let answer = self.post::<wire::Freed>([lock, "release"], &request, lease).await?;
+            let answer = self.post::<wire::Freed>([lock, "release"], &request, Duration::ZERO, lease).await?;
             match answer.reply {
                 Ok(_) => Ok(Released::Yes),
                 Err(Refusal { reason: Reason::Lost, .. }) if answer.resent && request.once.is_none() => {
@@ -197,5 +206,17 @@ impl GrantSource for Client {
                 self.transport.call((Method::GET, &[lock]), fill, Moment::now(), Lease::default().get()).await?;
             Ok(answer.reply.map_err(Refusal::into_error)?.holders.into_iter().next().map(Into::into))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_renewal_with_time_in_hand_is_patient() {
+        let at = |lease, left| patience(Duration::from_secs(lease), Duration::from_secs(left)).as_millis();
+        assert_eq!(at(30, 20), 1500);
+        assert_eq!([at(3, 2), at(30, 29), at(30, 15), at(30, 0)], [0; 4]);
     }
 }

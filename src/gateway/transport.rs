@@ -19,6 +19,9 @@ const PERSIST: Duration = Duration::from_secs(3);
 const AFTER_FAILURE: Duration = Duration::from_millis(50);
 /// So many copies follow a failure after that short time.
 const QUICK_RESENDS: u32 = 4;
+/// So many of the requests that are merely late try a new connection. The others follow if it proves better, since a
+/// copy of each would bury an operator that is only slow.
+const SCOUTS: u32 = 4;
 
 pub(super) struct Transport {
     volume: PathBuf,
@@ -42,6 +45,8 @@ struct Links {
     working: Link,
     newest: Link,
     opened: Moment,
+    /// The copies that were sent on the newest.
+    copies: u32,
 }
 
 pub(super) struct Answer<T> {
@@ -65,7 +70,7 @@ impl Endpoint {
             Some(previous) => previous.links.clone(),
             None => {
                 let link = open(&ca).map_err(|error| bad("ca.crt", &error))?;
-                Arc::new(Mutex::new(Links { working: link.clone(), newest: link, opened: Moment::BOOT }))
+                Arc::new(Mutex::new(Links { working: link.clone(), newest: link, opened: Moment::BOOT, copies: 0 }))
             }
         };
         Ok(Self { links, url, token, ca, read_at: Moment::now() })
@@ -73,14 +78,19 @@ impl Endpoint {
 
     /// Any older connection may lead to the replica that has just failed. Requests that are late together share the
     /// new one, or a slow operator would be buried in handshakes.
-    fn link_after(&self, failed: &Link, recent: Duration) -> Link {
+    fn link_after(&self, tried: &Link, has_failed: bool, recent: Duration) -> Option<Link> {
         let mut links = self.links.lock();
-        if (Arc::ptr_eq(&links.newest, failed) || Moment::now().since(links.opened) > recent)
+        if (Arc::ptr_eq(&links.newest, tried) || Moment::now().since(links.opened) > recent)
             && let Ok(link) = open(&self.ca)
         {
-            (links.newest, links.opened) = (link, Moment::now());
+            (links.newest, links.opened, links.copies) = (link, Moment::now(), 0);
         }
-        links.newest.clone()
+        links.copies += 1;
+        (has_failed || links.copies <= SCOUTS).then(|| links.newest.clone())
+    }
+
+    fn working(&self) -> Link {
+        self.links.lock().working.clone()
     }
 
     fn request(&self, link: &Link, method: Method, path: &[&str]) -> RequestBuilder {
@@ -123,7 +133,8 @@ impl Transport {
         lease: Duration,
     ) -> Result<Answer<T>> {
         let endpoint = self.endpoint();
-        let mut link = endpoint.links.lock().working.clone();
+        let mut working = endpoint.working();
+        let (first, mut link, mut has_failed) = (working.clone(), working.clone(), false);
         let copy = |link: &Link| {
             let used = link.clone();
             send(fill(endpoint.request(link, method.clone(), path))).map(|answer| (answer, used))
@@ -139,11 +150,12 @@ impl Transport {
                 biased;
                 Some((answer, used)) = copies.next() => {
                     let soon = Moment::now() + if resends < QUICK_RESENDS { AFTER_FAILURE } else { pause(resends) };
-                    next_copy = next_copy.min(soon);
+                    (next_copy, has_failed) = (next_copy.min(soon), true);
                     trouble = match answer {
                         Ok((Err(Refusal { reason: Reason::Unavailable, message, .. }), _)) => message,
                         Ok((reply, sent)) => {
-                            if resends > 0 {
+                            // A late answer on the old connection does not undo another request's move.
+                            if !Arc::ptr_eq(&used, &first) {
                                 endpoint.links.lock().working = used;
                             }
                             return Ok(Answer { reply, sent, resent: resends > 0 });
@@ -153,9 +165,13 @@ impl Transport {
                 }
                 () = give_up.reached() => return Err(Error::Unavailable(trouble)),
                 () = next_copy.reached() => {
-                    link = endpoint.link_after(&link, spacing);
-                    copies.push(copy(&link));
-                    resends += 1;
+                    let before = std::mem::replace(&mut working, endpoint.working());
+                    let scouted = [&before, &link].iter().all(|tried| !Arc::ptr_eq(tried, &working));
+                    let next = scouted.then(|| working.clone());
+                    if let Some(next) = next.or_else(|| endpoint.link_after(&link, has_failed, spacing)) {
+                        copies.push(copy(&next));
+                        (link, has_failed, resends) = (next, false, resends + 1);
+                    }
                     next_copy = Moment::now().max(due) + pause(resends);
                 }
             }
@@ -173,4 +189,30 @@ fn describe(error: &reqwest::Error) -> String {
     let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
     let host = error.url().and_then(Url::host_str).unwrap_or("its address");
     format!("cannot reach the operator at {host}: {}", root.unwrap_or(error))
+}
+
+#[cfg(all(test, feature = "operator"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn late_requests_share_a_few_copies_and_failed_ones_are_all_resent() {
+        crate::use_ring();
+        let (volume, ca) = (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
+        for (name, text) in [("token", "t"), ("url", "https://localhost"), ("ca.crt", &ca)] {
+            std::fs::write(volume.path().join(name), text).unwrap();
+        }
+        let endpoint = Endpoint::read(volume.path(), None).unwrap();
+        let resend = |tried: &Link, has_failed| {
+            Vec::from_iter((0..100).filter_map(|_| endpoint.link_after(tried, has_failed, Duration::MAX)))
+        };
+        let scouts = resend(&endpoint.working(), false);
+        assert_eq!(scouts.len(), SCOUTS as usize);
+        let failed = resend(&endpoint.working(), true);
+        assert_eq!(failed.len(), 100);
+        assert!(failed.iter().all(|link| Arc::ptr_eq(link, &scouts[0])));
+        // Scouts that are late too try another.
+        let next = resend(&scouts[0], false);
+        assert!(next.len() == scouts.len() && !Arc::ptr_eq(&next[0], &scouts[0]));
+    }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::sync::{Notify, OwnedMutexGuard, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::decide::{Call, Machine, Mark, Notice, Report, Step};
+use super::decide::{Call, Machine, Mark, Notice, Step};
 use super::replica::Replica;
 use super::world::{Id, Lock, Now};
 use crate::grant::Moment;
@@ -71,7 +71,7 @@ impl Actors {
             return waker.notify_one();
         }
         let waker = wakers.entry(id.clone()).or_default().clone();
-        let actor = Actor {
+        let actor = Box::new(Actor {
             actors: self.clone(),
             id: id.clone(),
             machine: Machine::default(),
@@ -79,8 +79,8 @@ impl Actors {
             bell: Arc::default(),
             listeners: Vec::new(),
             doubts: self.doubts.load(Ordering::Relaxed),
-        };
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(actor.run()));
+        });
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(actor.run())));
     }
 
     pub fn doubt(&self) {
@@ -115,13 +115,17 @@ struct Actor {
 }
 
 impl Actor {
-    // The calls are boxed: most tasks only wait, and need no room for them.
-    async fn run(mut self) {
+    // A future has room for all that it may await, and for copies of its arguments. Most only wait, hence the boxes.
+    async fn run(mut self: Box<Self>) {
         loop {
             match self.next() {
                 Step::Redis(call) => Box::pin(self.call(&call)).await,
                 Step::Mark(mark) => Box::pin(self.mark(mark)).await,
-                Step::Report(report) => Box::pin(self.report(*report)).await,
+                Step::Report(report) => {
+                    let (is_routine, stale_at) = (report.is_routine, report.stale_at);
+                    drop(report);
+                    Box::pin(self.report(is_routine, stale_at)).await;
+                }
                 Step::CloseHandover(lock) => Box::pin(self.close_handover(&lock)).await,
                 Step::Wait(until) => {
                     Box::pin(self.listen()).await;
@@ -184,7 +188,8 @@ impl Actor {
             && mark.pod.uid == first.pod.uid
         {
             let pod = self.id.sibling(mark.pod.name.clone());
-            if let Err(error) = actors.replica.patch_pod(&pod, &mark.pod.version, mark.patch(&self.id.name)).await {
+            let patch = mark.patch(&self.id.name);
+            if let Err(error) = Box::pin(actors.replica.patch_pod(&pod, &mark.pod.version, patch)).await {
                 tracing::warn!(lock = %self.id, %pod, %error, "cannot patch the pod");
                 self.machine.mark_failed(&mark, error.message, Moment::now());
             }
@@ -193,15 +198,16 @@ impl Actor {
         actors.end_turn(&first.pod.uid, turn);
     }
 
-    async fn report(&mut self, report: Report) {
+    async fn report(&mut self, is_routine: bool, stale_at: Moment) {
         let actors = self.actors.clone();
-        let slots = if report.is_routine { &actors.routine_status_writes } else { &actors.status_writes };
+        let slots = if is_routine { &actors.routine_status_writes } else { &actors.status_writes };
         let _slot = tokio::select! {
             biased;
             slot = slots.acquire() => slot,
-            () = self.pause(report.stale_at) => return,
+            () = self.pause(stale_at) => return,
         };
-        match actors.replica.patch_lock(&self.id, &report.version, report.patch()).await {
+        let Step::Report(report) = self.next() else { return };
+        match Box::pin(actors.replica.patch_lock(&self.id, &report.version, report.patch())).await {
             Ok(true) => self.machine.reported(&report, Moment::now()),
             Ok(false) => {}
             Err(error) => {

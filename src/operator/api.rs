@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::decide::Event;
 use super::replica::Replica;
-use super::world::{ApiPod, Id, Now, Source};
+use super::world::{ApiLock, ApiPod, Id, Now, Source};
 use crate::grant::{Moment, show_duration};
 use crate::resource::DistributedLock;
 
@@ -99,7 +99,7 @@ impl Replica {
 
     /// Says whether it was written. If not, it was out of date, and the world has been brought up to date.
     pub async fn patch_lock(&self, id: &Id, version: &str, patch: Value) -> Result<bool, Failure> {
-        let api = Api::<DistributedLock>::namespaced(self.client.clone(), &id.namespace);
+        let api = Api::<ApiLock>::namespaced(self.client.clone(), &id.namespace);
         let (is_status, params, patch) = (patch.get("status").is_some(), as_holdfast(), Patch::Merge(patch));
         let written = match is_status {
             true => within(STATUS_PATIENCE, api.patch_status(&id.name, &params, &patch)).await,
@@ -107,15 +107,17 @@ impl Replica {
         };
         self.metrics.wrote(if is_status { "status" } else { "lock" }, &written);
         let is_unchanged = || self.world().lock(id).is_some_and(|lock| lock.version == version);
+        let read = |lock: ApiLock| lock.read().map_err(kube::Error::SerdeError);
         match written {
             Ok(lock) => {
+                let lock = read(lock)?;
                 self.change_lock(id, |world| world.put_lock(lock, Source::Reply, Now::read()));
                 Ok(true)
             }
             Err(failure) if !failure.is_outdated() => Err(failure),
             Err(_) if !is_unchanged() => Ok(false),
             Err(failure) => {
-                let lock = within(STATUS_PATIENCE, api.get_opt(&id.name)).await?;
+                let lock = within(STATUS_PATIENCE, api.get_opt(&id.name)).await?.map(read).transpose()?;
                 if is_unchanged() {
                     self.change_lock(id, |world| match lock {
                         Some(lock) => world.put_lock(lock, Source::List, Now::read()),

@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::core::DeserializeGuard;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::replica::Replica;
 use super::watch::{Change, complain, follow};
-use super::world::{ApiPod, FRESH, Id, Now, Source, World};
+use super::world::{ApiLock, ApiPod, FRESH, Id, Now, Source, World};
 use crate::grant::Moment;
-use crate::resource::DistributedLock;
 
 pub const HEARTBEAT_NAMESPACE: &str = "kube-node-lease";
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
@@ -31,13 +29,13 @@ trait Observed:
     fn known(world: &World) -> Vec<Id>;
 }
 
-impl Observed for DeserializeGuard<DistributedLock> {
+impl Observed for ApiLock {
     fn put(self, replica: &Replica, source: Source) {
         let id = Id::of(self.meta());
-        match self.0 {
+        match self.read() {
             Ok(lock) => replica.change_lock(&id, |world| world.put_lock(lock, source, Now::read())),
-            Err(invalid) => {
-                tracing::error!(lock = %id, error = invalid.error, "cannot read this lock; is the CRD newer than the operator?");
+            Err(error) => {
+                tracing::error!(lock = %id, %error, "cannot read this lock; is the CRD newer than the operator?");
                 Self::remove(replica, &id);
             }
         }
@@ -88,7 +86,7 @@ impl Observed for Lease {
 pub async fn start(replica: &Arc<Replica>) {
     let mut lists = vec![observe::<Lease>(replica, Some(HEARTBEAT_NAMESPACE))];
     for scope in replica.scopes() {
-        lists.extend([observe::<DeserializeGuard<DistributedLock>>(replica, scope), observe::<ApiPod>(replica, scope)]);
+        lists.extend([observe::<ApiLock>(replica, scope), observe::<ApiPod>(replica, scope)]);
     }
     futures::future::join_all(lists).await;
     let replica = replica.clone();

@@ -98,6 +98,7 @@ impl Machine {
                 let since = self.served.as_ref().map_or(now.moment, |(.., since)| *since);
                 self.served = Some((lock.clone(), plan.clone(), since));
                 self.leases.seats.resize_with(lock.permits() as usize, Seat::default);
+                self.leases.seats.shrink_to_fit();
                 self.serve(Scene { world, namespace, name, lock, plan: &plan, now }, since, alarm)
             }
             // That takes a moment, and is not worth a word in the status.

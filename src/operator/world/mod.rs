@@ -3,6 +3,7 @@
 mod beat;
 mod ledger;
 mod lock;
+mod lock_json;
 mod namespace;
 mod plan;
 mod pod;
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use ledger::{Entry, LedgerCopy};
 pub use ledger::{Ledger, Reading};
 pub use lock::{Lock, Pulse};
+pub use lock_json::ApiLock;
 pub use namespace::{Name, Namespace, POD_MEMORY};
 pub use plan::{AllowedKey, Plan, Rules};
 pub use pod::{Container, Cost, Phase, Pod, State};
