@@ -39,7 +39,10 @@ struct State {
 
 #[derive(Default)]
 struct Topic {
-    listeners: HashMap<Box<str>, Vec<Arc<Notify>>>,
+    /// Apart from the waiters, whose maps would be most of an idle lock's memory in the operator.
+    observers: Vec<Arc<Notify>>,
+    /// By place.
+    waiters: HashMap<Box<str>, Vec<Arc<Notify>>>,
     /// The same bells, by arrival.
     line: BTreeMap<u64, Arc<Notify>>,
     subscriber: Option<u64>,
@@ -52,11 +55,15 @@ enum Order {
 
 impl Topic {
     fn ring(&self, place: &str) {
-        self.listeners.get(place).into_iter().flatten().for_each(|bell| bell.notify_one());
+        self.observers.iter().chain(self.waiters.get(place).into_iter().flatten()).for_each(|bell| bell.notify_one());
     }
 
     fn ring_all(&self) {
-        self.line.values().for_each(|bell| bell.notify_one());
+        self.line.values().chain(&self.observers).for_each(|bell| bell.notify_one());
+    }
+
+    fn is_idle(&self) -> bool {
+        self.observers.is_empty() && self.waiters.is_empty()
     }
 }
 
@@ -124,10 +131,14 @@ impl Subscription {
     fn new(bells: &Arc<Bells>, channel: String, place: &str, bell: Arc<Notify>) -> Self {
         let (topic, place): (Arc<str>, Box<str>) = (channel.into(), place.into());
         let State { topics, arrivals, .. } = &mut *bells.state.lock();
-        let Topic { listeners, line, .. } = topics.entry(topic.clone()).or_default();
+        let Topic { observers, waiters, line, .. } = topics.entry(topic.clone()).or_default();
         *arrivals += 1;
-        listeners.entry(place.clone()).or_default().push(bell.clone());
-        line.insert(*arrivals, bell.clone());
+        if *place == *OBSERVER {
+            observers.push(bell.clone());
+        } else {
+            waiters.entry(place.clone()).or_default().push(bell.clone());
+            line.insert(*arrivals, bell.clone());
+        }
         Self { bells: bells.clone(), topic, place, arrival: *arrivals, bell }
     }
 
@@ -157,14 +168,15 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let State { topics, subscribers, .. } = &mut *self.bells.state.lock();
         let Some(topic) = topics.get_mut(&self.topic) else { return };
-        topic.line.remove(&self.arrival);
-        if let Some(bells) = topic.listeners.get_mut(&self.place) {
+        if topic.line.remove(&self.arrival).is_none() {
+            topic.observers.retain(|bell| !Arc::ptr_eq(bell, &self.bell));
+        } else if let Some(bells) = topic.waiters.get_mut(&self.place) {
             bells.retain(|bell| !Arc::ptr_eq(bell, &self.bell));
             if bells.is_empty() {
-                topic.listeners.remove(&self.place);
+                topic.waiters.remove(&self.place);
             }
         }
-        if topic.listeners.is_empty() {
+        if topic.is_idle() {
             match topic.subscriber.and_then(|link| subscribers.get(&link)) {
                 Some(orders) => _ = orders.send(Order::DropIfIdle(self.topic.clone())),
                 None => _ = topics.remove(&self.topic),
@@ -198,7 +210,7 @@ impl Subscriber {
             if topic.subscriber.take_if(|link| *link == self.link).is_some() {
                 topic.ring_all();
             }
-            topic.subscriber.is_some() || !topic.listeners.is_empty()
+            topic.subscriber.is_some() || !topic.is_idle()
         });
     }
 
@@ -255,9 +267,7 @@ impl Subscriber {
         let Some(bells) = self.bells.upgrade() else { return false };
         let topics = &mut bells.state.lock().topics;
         match topics.get(name) {
-            Some(topic) if topic.subscriber == Some(self.link) => {
-                topic.listeners.is_empty() && topics.remove(name).is_some()
-            }
+            Some(topic) if topic.subscriber == Some(self.link) => topic.is_idle() && topics.remove(name).is_some(),
             _ => true,
         }
     }
@@ -273,7 +283,6 @@ impl Subscriber {
         let Some(topic) = state.topics.get_mut(name) else { return };
         match push.kind {
             PushKind::Message | PushKind::SMessage => {
-                topic.ring(OBSERVER);
                 topic.ring(text(1));
             }
             PushKind::Subscribe | PushKind::SSubscribe => topic.ring_all(),
@@ -281,7 +290,7 @@ impl Subscriber {
             PushKind::Unsubscribe | PushKind::SUnsubscribe if topic.subscriber == Some(self.link) => {
                 topic.subscriber = None;
                 topic.ring_all();
-                if topic.listeners.is_empty() {
+                if topic.is_idle() {
                     state.topics.remove(name);
                 }
             }

@@ -25,6 +25,10 @@ enum Change {
 
 impl Change {
     fn between(old: &Status, new: &Status) -> Option<Self> {
+        // The usual case, which needs no copies.
+        if old == new {
+            return None;
+        }
         let without = |status: &Status, change: Self| {
             let mut status = Status { waiting: None, next_grant_at: None, ..status.clone() };
             if change == Self::Expiry {
