@@ -31,8 +31,8 @@ jobs:
       - name: Install the tools
         run: |
           echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
-          rustup toolchain install 1.95 --profile minimal
-          rustup override set 1.95
+          rustup toolchain install 1.100 --profile minimal
+          rustup override set 1.100
           sudo apt-get update
           sudo apt-get install --yes busybox-static
           PATH=$RUNNER_TEMP/bin:$PATH tests/tools/install redis clients images monitoring

@@ -128,7 +128,7 @@ impl Claim {
     fn grant(&self, lock: Option<&DistributedLock>) -> Option<(Token, Moment)> {
         let holding = &lock?.status.as_ref()?.holder;
         let end = self.clock.moment_of(holding.expires_at.as_ref()?.0);
-        Some((holding.token()?, end)).filter(|_| holding.holder_uid == self.uid)
+        (holding.holder_uid == self.uid).then_some((holding.token()?, end))
     }
 
     async fn work(&self, args: &Args, supervisor: &mut Supervisor) -> Result<u8> {

@@ -104,10 +104,13 @@ fn other_documents_and_leading_comments_pass_through_to_the_byte() {
 
 #[test]
 fn scalars_keep_the_meaning_that_kubectl_gives_them() {
-    let extra = "      plain: [yes, Off, 0644, 0x1F, infinity, nan, 1.5, 12:30, 2027-01-04, 1e3]\n      quoted: ['yes', 'n', '0644', '1e3']\n";
+    let extra = "      plain: [yes, Off, 0644, 0x1F, infinity, nan, 1.5, 12:30, 2027-01-04, 1e3, 3_600]\n      quoted: ['yes', 'n', '0644', '1e3']\n";
     let output = inject(&[WEB, extra].concat(), &Settings::default()).unwrap().manifest;
     let pod = &parsed(&output)["spec"]["template"]["spec"];
-    assert_eq!(pod["plain"], json!([true, false, 420, 31, "infinity", "nan", 1.5, "12:30", "2027-01-04", 1000.0]));
+    assert_eq!(
+        pod["plain"],
+        json!([true, false, 420, 31, "infinity", "nan", 1.5, "12:30", "2027-01-04", 1000.0, 3600])
+    );
     assert_eq!(pod["quoted"], json!(["yes", "n", "0644", "1e3"]));
 }
 
