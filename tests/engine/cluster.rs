@@ -27,7 +27,8 @@ impl Cluster {
     async fn start(flavour: Flavour) -> Self {
         let bus_ports: Vec<_> = (0..4).map(|_| Port::claim()).collect();
         // Until a test wants a failover, no load on the machine causes one.
-        let settings = "cluster-enabled yes\ncluster-node-timeout 60000\ncluster-replica-validity-factor 0";
+        let settings = "cluster-enabled yes\ncluster-node-timeout 60000\ncluster-replica-validity-factor 0\n\
+                        enable-debug-command local";
         let start = |bus: &Port| Server::start_with(flavour, &format!("{settings}\ncluster-port {}", bus.number));
         let nodes: Vec<_> = bus_ports.iter().map(start).collect();
         assert_eq!(nodes[0].ask::<u16>("CLUSTER KEYSLOT job"), SLOT);
@@ -54,6 +55,17 @@ impl Cluster {
 
     fn set_node_timeout(&self, millis: u32) {
         self.nodes.iter().for_each(|node| node.run(&format!("CONFIG SET cluster-node-timeout {millis}")));
+    }
+
+    /// Keeps all news from the first node, and leaves the others as they are.
+    fn deafen_first(&self, flavour: Flavour) {
+        if matches!(flavour, Flavour::Valkey) {
+            return self.nodes[0].run("DEBUG DROP-CLUSTER-PACKET-FILTER -2");
+        }
+        // All at once, or it would tell those that are left to forget too. Valkey does so even afterwards.
+        let mut forget = redis::pipe();
+        self.nodes[1..].iter().for_each(|node| _ = forget.cmd("CLUSTER").arg("FORGET").arg(id(node)));
+        forget.exec(&mut self.nodes[0].connection().unwrap()).unwrap();
     }
 
     async fn replica_has_taken_over(&self) {
@@ -179,7 +191,7 @@ async fn a_deposed_primary_grants_nothing_while_the_holder_renews_on_its_success
 
     // As if paused, it hears no news, and only the rival's recent view still names it.
     old.run("CONFIG SET cluster-require-full-coverage no");
-    cluster.nodes[1..].iter().for_each(|node| old.run(&format!("CLUSTER FORGET {}", id(node))));
+    cluster.deafen_first(flavour);
     old.run("ACL SETUSER default -cluster|slots");
     new.run("CLUSTER FAILOVER TAKEOVER");
     for node in &cluster.nodes[1..] {
