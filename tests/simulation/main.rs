@@ -52,6 +52,11 @@ fn the_promises_hold_in_a_slice_of_histories() {
 }
 
 #[test]
+fn two_reconcilers_do_not_keep_up_a_permit_that_its_pod_cannot_be_told_of() {
+    assert_promises_hold(70_193..70_194);
+}
+
+#[test]
 fn a_seed_replays_as_the_same_transcript() {
     let seed = seed().unwrap_or(1);
     let sim = Sim::run(seed, true);

@@ -218,10 +218,12 @@ fn release(seat: &Seat, scene: Scene<'_>) -> Option<Request> {
     Some(Request::release(record.owner.clone()?, record.token))
 }
 
+/// An adopted lease counts as delivered, unless the pod has been told of a later one and so will never hear of it.
 pub fn is_delivered(tenure: &Tenure, pod: &Pod, lock: &str) -> bool {
-    tenure
-        .expiry()
-        .is_none_or(|expiry| pod.note(lock).is_some_and(|it| it.token == tenure.token && it.expiry >= expiry))
+    match (tenure.expiry(), pod.note(lock)) {
+        (Some(expiry), note) => note.is_some_and(|it| it.token == tenure.token && it.expiry >= expiry),
+        (None, note) => note.is_none_or(|it| it.token <= tenure.token),
+    }
 }
 
 /// Whether the claimant has been told of this grant, and that has not ended.
