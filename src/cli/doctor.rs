@@ -1,6 +1,7 @@
 //! `holdfast doctor`
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Service;
@@ -8,7 +9,8 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
 use super::cluster::{ClusterArgs, PATIENCE};
-use super::print;
+use super::{print, say};
+use crate::grant::{Moment, parse_duration};
 use crate::operator::doctor::{Finding, Level, check_crd};
 use crate::operator::within;
 
@@ -19,14 +21,26 @@ pub struct Args {
     /// Ask the operator at its HTTP port, not through the API server
     #[arg(long, value_name = "URL", conflicts_with_all = ["namespace", "context"])]
     operator_url: Option<url::Url>,
+    /// While a check fails, try again for up to D
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    wait: Option<Duration>,
     #[command(flatten)]
     cluster: ClusterArgs,
 }
 
 pub async fn run(args: Args) -> Result<u8> {
-    let findings = match &args.operator_url {
-        Some(url) => ask_directly(url).await.unwrap_or_else(|error| vec![unreachable(format!("{error:#}"))]),
-        None => ask_through_cluster(&args.cluster).await?,
+    let (deadline, mut awaited) = (Moment::now() + args.wait.unwrap_or_default(), String::new());
+    let findings = loop {
+        let findings = match &args.operator_url {
+            Some(url) => ask_directly(url).await.unwrap_or_else(|error| vec![unreachable(format!("{error:#}"))]),
+            None => ask_through_cluster(&args.cluster).await?,
+        };
+        let failed = findings.iter().find(|finding| finding.level == Level::Failure);
+        let Some(Finding { check, .. }) = failed.filter(|_| Moment::now() < deadline) else { break findings };
+        if std::mem::replace(&mut awaited, check.clone()) != *check {
+            say(format_args!("waiting for a check to pass: {check}"));
+        }
+        tokio::time::sleep(Duration::from_secs(1).min(deadline.remaining())).await;
     };
     let mut text = String::new();
     for Finding { check, level, message, fix } in &findings {

@@ -12,7 +12,8 @@ spec:
   containers:
     - name: doctor
       {{- include "holdfast.image" . | nindent 6 }}
-      args: [doctor, --operator-url, "http://{{ include "holdfast.fullname" . }}.{{ .Release.Namespace }}.svc:8080"]
+      # A Service routes to a pod only some seconds after `helm install --wait` has seen it Ready.
+      args: [doctor, --wait, 20s, --operator-url, "http://{{ include "holdfast.fullname" . }}.{{ .Release.Namespace }}.svc:8080"]
       resources:
         {{- toYaml .Values.resources | nindent 8 }}
       {{- include "holdfast.container" . | nindent 6 }}

@@ -74,7 +74,10 @@ fn while_redis_is_down_the_lock_says_so_and_it_recovers_unaided_on_an_empty_one(
     until("the grant has ended", || now() > down + 16.0);
     assert!(ns.await_worker("job").end < down + 15.0);
 
+    let doctor = release.home.holdfast("doctor --wait 10m", "").start();
+    until("doctor waits for Redis", || doctor.stderr().contains("to pass: Redis"));
     release.home.kubectl("scale statefulset holdfast-redis --replicas 1").ok();
+    doctor.finish().ok();
     ns.await_successor("job", &holder);
     ns.await_reason("job", "Ready", "Serving");
     ns.turns("job").assert_exclusive();
