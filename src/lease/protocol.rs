@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::grant::{Denial, Error, Grant, Holder, Moment, Owner, Renewal, Result, Token};
+use crate::grant::{Denial, Error, Grant, Holder, Moment, Owner, Renewal, Result, Token, millis};
 
 /// The times that govern a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +139,11 @@ impl Confirmed {
     /// And, unless an earlier call made it longer, is gone by this one.
     pub fn gone_by(&self) -> Moment {
         self.received + self.ttl + Duration::from_millis(1)
+    }
+
+    /// Whether the longest hold cut it short of the `lease` that was asked for.
+    pub fn is_short_of(&self, lease: Duration) -> bool {
+        millis(self.ttl) < millis(lease)
     }
 
     /// The grant to tell a holder of. It never outlasts the wait after a loss of data.

@@ -143,8 +143,9 @@ impl Leases {
                 Request::TakeBack { owner, token, terms, holds: None, details: scene.details(&offer.claimant) }
             }
             true if due => Request::Renew { owner, token, terms, holds: None },
-            // A lease that is older than a loss of data gets a new token this way.
-            false if due && !scene.lock.is_suspended() => acquire(&offer, Duration::ZERO, scene),
+            // A lease that is older than a loss of data gets a new token this way. So would one that has just ended,
+            // which must not start the longest hold anew.
+            false if due && !tenure.capped && !scene.lock.is_suspended() => acquire(&offer, Duration::ZERO, scene),
             _ => return None,
         };
         Some((request, Some(offer)))

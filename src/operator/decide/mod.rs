@@ -10,6 +10,8 @@ mod report;
 mod scene;
 mod seat;
 mod strays;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -47,7 +47,7 @@ impl Tenure {
         self.gone_by = self.gone_by.max(confirmed.gone_by());
         self.renewed = Some((offer.beat, call.decided));
         self.forgotten = false;
-        self.capped = confirmed.gone_by() + Duration::from_millis(1) < now.moment + offer.ttl;
+        self.capped = confirmed.is_short_of(offer.ttl);
     }
 }
 
