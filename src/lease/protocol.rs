@@ -150,7 +150,7 @@ impl Confirmed {
     pub fn grant(&self, terms: &Terms, receipt: String) -> Grant {
         let lease = terms.lease.min(terms.recovery_wait.span);
         let valid_until = self.sent + less_drift(self.ttl.min(lease));
-        Grant { token: self.token, valid_until, lease, last: self.ttl < lease, receipt }
+        Grant { token: self.token, valid_until, lease, last: self.is_short_of(lease), receipt }
     }
 }
 
