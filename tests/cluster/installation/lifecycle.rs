@@ -50,6 +50,8 @@ fn doctor_passes_on_a_sound_installation_and_names_the_fix_for_a_broken_one() {
     ns.lock("job", json!({}));
     ns.pod("only", &Worker::elect("job"));
     ns.await_worker("job");
+    // The operator grants before its pod is Ready and its Service routes to it.
+    release.home.holdfast("doctor --wait 1m", "").ok();
     let doctor = || release.home.holdfast("doctor", "").run();
     doctor().ok();
 
